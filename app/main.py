@@ -1,0 +1,64 @@
+"""Assembles the application."""
+
+import threading
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
+
+from app import openapi
+from app.middleware.access import Access
+from app.middleware.bodies import Bodies
+from app.middleware.observe import Observe
+from app.middleware.paths import Prefixed
+from app.problems import errors, handle_errors
+from app.routes import analyses, experiments, health
+from app.settings import Settings, read_settings
+from app.state import State
+from services.information.warm_up import warm_up
+
+
+def create_app(settings: Settings | None = None) -> FastAPI:
+    """For a database that is already migrated."""
+    state = State(settings or read_settings())
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        threading.Thread(target=warm_up, name="warm-up", daemon=True).start()
+        yield
+        state.backend.close()
+
+    app = FastAPIOffline(
+        title="metabound",
+        version=version("metabound-server"),
+        description=openapi.DESCRIPTION,
+        redoc_url=None,
+        lifespan=lifespan,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+        swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
+    )
+    app.state.metabound = state
+    for module in (experiments, analyses):
+        app.include_router(module.router, responses=errors(400, 401, 403, 404, 413, 422, 503))
+    app.include_router(health.router)
+    handle_errors(app)
+    # The last one added sees a request first.
+    app.add_middleware(Bodies)
+    app.add_middleware(Access, state)
+    app.add_middleware(Observe)
+    app.add_middleware(Prefixed, state.settings.root_path)
+
+    generate = app.openapi
+
+    @cache
+    def document() -> dict[str, Any]:
+        openapi.complete(generated := generate())
+        return generated
+
+    app.openapi = document  # type: ignore[method-assign]
+    return app

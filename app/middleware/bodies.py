@@ -1,0 +1,71 @@
+"""Reads each request's body, within a limit of its own and one for all bodies in memory."""
+
+import re
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from app.middleware.paths import route_path
+from app.problems import problem_response
+from app.queues import overloaded
+from services.errors import Problem, TooLarge
+from services.logs.limits import MAX_REQUEST_BYTES, SPLIT_IT
+
+MAX_OPTIONS_BYTES = 2 * 2**20
+MAX_HELD_BYTES = 4 * MAX_REQUEST_BYTES
+FILE_PATHS = re.compile(r"/v1/experiments/[^/]+/(runs|gradients)|/upload")
+
+
+class Bodies:
+    def __init__(self, app: ASGIApp) -> None:
+        self.app = app
+        self.held = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or scope["method"] not in ("POST", "PATCH"):
+            return await self.app(scope, receive, send)
+        path = route_path(scope)
+        is_file = FILE_PATHS.fullmatch(path) is not None
+        if path.startswith("/v1/") and not is_file:
+            # A bare `curl -d` calls its JSON a form.
+            MutableHeaders(scope=scope)["content-type"] = "application/json"
+        size = 0
+        try:
+            _check_size(int(Headers(scope=scope).get("content-length", 0)), is_file)
+            chunks, more = [], True
+            while more:
+                message = await receive()
+                if message["type"] != "http.request":
+                    return None  # the client left
+                more = message.get("more_body", False)
+                chunks.append(message.get("body", b""))
+                size += len(chunks[-1])
+                self.held += len(chunks[-1])
+                _check_size(size, is_file)
+                if self.held > MAX_HELD_BYTES:
+                    raise overloaded()
+            scope["body"] = b"".join(chunks)
+            chunks.clear()
+        except Problem as problem:
+            return await problem_response(problem)(scope, receive, send)
+        else:
+            return await self.app(scope, _replayed(scope["body"], receive), send)
+        finally:
+            self.held -= size
+            scope.pop("body", None)
+
+
+def _check_size(size: int, is_file: bool) -> None:
+    limit = MAX_REQUEST_BYTES if is_file else MAX_OPTIONS_BYTES
+    if size > limit:
+        detail = f"The body is larger than this call's limit of {limit // 2**20} MiB."
+        raise TooLarge(detail, "body", SPLIT_IT if is_file else None)
+
+
+def _replayed(body: bytes, receive: Receive) -> Receive:
+    pending: list[Message] = [{"type": "http.request", "body": body}]
+
+    async def replay() -> Message:
+        return pending.pop() if pending else await receive()
+
+    return replay

@@ -1,0 +1,1 @@
+"""What the product does: mathematics, file formats and storage, with no HTTP."""

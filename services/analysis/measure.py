@@ -1,0 +1,56 @@
+"""The means over groups that all bounds are closed from, on losses scaled to [0, 1]."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from models.analyses import Options, Scope
+from services.analysis.tally import Counter, Tally
+from services.backend import Backend
+from services.information.bounds import QUANTITIES, group_sums
+from services.information.counting import CLIPPED, FRACTIONAL
+from services.information.tables import TableShape
+from services.information.terms import group_terms
+from services.logs.log import Array
+from services.storage.runs import RunSet
+
+
+class Measured(NamedTuple):
+    means: Array  # [QUANTITIES]
+    supersample_means: Array | None  # [supersamples, QUANTITIES], in the conditional scope
+    run_risks: Array  # [runs, roles], plain means
+    share_clipped: float
+    zero_one: bool
+
+
+def _summed(shape: TableShape, balanced: bool, table: Array) -> Array:
+    return group_sums(group_terms(table, shape, balanced))
+
+
+class Measurement:
+    """Counting starts when this is made, and `result` waits for it."""
+
+    def __init__(self, backend: Backend, runs: RunSet, options: Options, scope: Scope) -> None:
+        self._runs, self._scope = runs, scope
+        self._counter = Counter.of(runs, options.levels, options.loss_range)
+        reduce = partial(_summed, self._counter.shape, options.estimator == "balanced")
+        executor = backend.executor_for(runs)
+        self._tally = Tally(backend.database, executor, runs, self._counter, scope, reduce)
+
+    def result(self) -> Measured:
+        runs, conditional = self._runs, self._scope == "conditional"
+        cells, roles = runs.experiment.tasks * runs.experiment.samples, runs.experiment.roles
+        sums = np.zeros((len(runs.spans) if conditional else 1, len(QUANTITIES)))
+        for group, block_sums in self._tally.blocks():
+            sums[group] += block_sums
+        each = sums / (1 if self._scope == "pooled" else cells)
+        run_sums = self._tally.run_sums
+        whole = self._counter.whole_counts
+        return Measured(
+            means=runs.run_counts / len(runs) @ each if conditional else each[0],
+            supersample_means=each if conditional else None,
+            run_risks=runs.summaries["risks"][:, :roles] if whole else run_sums[:, :roles] / cells,
+            share_clipped=float(run_sums[:, CLIPPED].sum() / (len(runs) * cells * roles)),
+            zero_one=not run_sums[:, FRACTIONAL].any(),
+        )

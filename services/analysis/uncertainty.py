@@ -1,0 +1,91 @@
+"""A report's values for each independent unit, and the intervals that follow from them."""
+
+import numpy as np
+
+from models.analyses import Interval, Uncertainty, Units
+from models.common import GAPS
+from services.information.tables import ROLES
+from services.logs.log import Array
+from services.logs.records import digest
+from services.statistics.intervals import half_width, is_constant, variance_of_mean
+from services.storage.runs import RunSet
+
+ACROSS_SUPERSAMPLES = "The intervals are for the mean over fresh supersamples and masks."
+ACROSS_RUNS = (
+    "The intervals hold given this supersample. They cover the masks and the training noise, "
+    "not the draw of the data, which usually matters more."
+)
+
+
+def with_gaps(risks: Array) -> dict[str, Array]:
+    """Each risk of `risks` [..., roles], and each gap between them."""
+    named = dict(zip(ROLES, np.moveaxis(risks, -1, 0), strict=False))
+    gaps = {gap: named[a] - named[b] for gap, (a, b) in GAPS.items() if a in named and b in named}
+    return named | gaps
+
+
+def supersample_means(runs: RunSet, values: Array) -> Array:
+    """Of `values` [runs, columns]."""
+    sums: Array = np.add.reduceat(values, [span.start for span in runs.spans.values()])
+    means: Array = sums / runs.run_counts[:, None]
+    return means
+
+
+def unit_values(
+    runs: RunSet,
+    run_risks: Array,
+    supersample_risks: Array,
+    bounds: dict[str, Array],
+    repeats: bool,
+) -> Units:
+    masks = runs.summaries["mask_digest"]
+    run_values = {}
+    if len(runs.spans) == 1:
+        # In the order of their masks, the runs of two experiments that share masks line up.
+        order = np.unique(masks, return_index=True)[1] if repeats else masks.argsort(kind="stable")
+        run_values = with_gaps(run_risks[order])
+    return Units(
+        supersample=list(runs.spans),
+        runs=runs.run_counts.tolist(),
+        masks=[digest(np.sort(masks[span]).data)[:8].hex() for span in runs.spans.values()],
+        values={name: x.tolist() for name, x in with_gaps(supersample_risks).items()},
+        bounds={name: x.tolist() for name, x in bounds.items()},
+        run_values={name: x.tolist() for name, x in run_values.items()},
+    )
+
+
+def independent_units(units: Units) -> tuple[dict[str, list[float]], Array]:
+    """The values and weights of the supersamples or, where there is only one, of its runs."""
+    if units.run_values:
+        return units.run_values, np.ones(len(units.run_values["gap"]))
+    return units.values, np.array(units.runs, float)
+
+
+def intervals(
+    units: Units, centres: dict[str, float], risk_range: tuple[float, float]
+) -> tuple[dict[str, Interval], Uncertainty]:
+    columns, weights = independent_units(units)
+    missing: dict[str, str] = {}
+    if not units.bounds or units.run_values:
+        missing["spread"] = "it needs bounds in the conditional scope, on two or more supersamples"
+    if len(weights) < 2:
+        missing |= dict.fromkeys(centres, "there is only one independent run")
+        meaning = "No interval can be given from one independent run."
+        return {}, Uncertainty(across=None, meaning=meaning, not_available=missing)
+
+    values = np.array([columns[name] for name in centres])
+    widths = half_width(variance_of_mean(values, weights), len(weights) - 1).tolist()
+    found = {}
+    for (name, centre), width, constant in zip(
+        centres.items(), widths, is_constant(values), strict=True
+    ):
+        low, high = risk_range if name in ROLES else (-np.inf, np.inf)
+        if constant:
+            missing[name] = "it never varied, so its spread is unknown"
+        else:
+            found[name] = Interval(low=max(centre - width, low), high=min(centre + width, high))
+    if units.run_values:
+        return found, Uncertainty(across="runs", meaning=ACROSS_RUNS, not_available=missing)
+    return found, Uncertainty(
+        across="supersamples", meaning=ACROSS_SUPERSAMPLES, not_available=missing
+    )

@@ -1,0 +1,1 @@
+"""Tests of whether a log followed the protocol, from its runs' summaries alone."""

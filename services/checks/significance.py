@@ -1,0 +1,33 @@
+"""The levels of the protocol checks, and the p-values that they share."""
+
+import math
+
+from scipy import special
+
+from services.logs.log import Array
+
+# Of each test. There are under 20, so a correct log gets a warning less than 0.4% of the time.
+FALSE_ALARM = 2e-4
+FEWEST_RUNS = 4
+
+
+def p_above_zero(values: Array, inflate: float = 1.0) -> float:
+    """One-sided Student test that independent `values` have a positive mean."""
+    count = len(values)
+    if count < FEWEST_RUNS:
+        return 1.0
+    mean = float(values.sum()) / count
+    centred = values - mean
+    error = inflate * math.sqrt(float(centred @ centred) / (count * (count - 1)))
+    # A few coarse values often agree by chance, so no result may beat the sign test's best.
+    best = 0.5**count
+    if error == 0:
+        return best if mean > 0 else 1.0
+    return max(float(special.stdtr(count - 1, -mean / error)), best)
+
+
+def p_unfair(ones: Array | int, tosses: int) -> float:
+    """Two-sided exact test that coins are fair, with Bonferroni's factor for several counts."""
+    fewer = (tosses - abs(2 * ones - tosses)) // 2
+    tails = special.betainc(tosses - fewer, fewer + 1, 0.5)  # P(at most `fewer` ones)
+    return float(2 * tails.min() * tails.size)

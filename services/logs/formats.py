@@ -1,0 +1,26 @@
+"""Tells an upload's format from its first bytes, and reads it."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from services.errors import Invalid
+from services.logs.fields import read_fields
+from services.logs.log import Log
+from services.logs.validate import KEYS, validate
+
+SEND_A_FILE = "Send an .npz or JSON log as the body: curl --data-binary @log.npz."
+_MISTAKES = {
+    rb"\s*\Z": "The body is empty.",
+    rb"\x93NUMPY": "The body is a single .npy array, which has no masks.",
+    rb"\x80[\x02-\x05]": "The body is a pickle, which is never loaded.",
+    rb"\x1f\x8b": "The body is compressed with gzip.",
+    rb"--\S+\r\nContent-Disposition": "The body is a multipart form.",
+}
+
+
+def read_logs(body: bytes, query: Mapping[str, Any]) -> list[Log]:
+    for start, detail in _MISTAKES.items():
+        if re.match(start, body):
+            raise Invalid(detail, "body", SEND_A_FILE)
+    return [validate(read_fields(body, KEYS), query)]

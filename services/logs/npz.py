@@ -1,0 +1,67 @@
+"""Reads an .npz whose headers cannot be trusted."""
+
+import io
+import math
+import tokenize
+import zipfile
+import zlib
+
+import numpy as np
+from numpy.lib import format as npy
+
+from services.errors import Invalid, shown
+from services.logs.limits import check_decoded
+from services.logs.log import Array
+
+MAX_MEMBERS = 64
+SAVE_AGAIN = "Save it again with numpy.savez or numpy.savez_compressed."
+_HEADER_READERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
+_DAMAGE = (
+    zipfile.BadZipFile, zlib.error, tokenize.TokenError, EOFError, ValueError, SyntaxError,
+    TypeError, LookupError, OverflowError, RuntimeError,
+)  # fmt: skip
+
+
+def read_npz(body: bytes) -> list[tuple[str, Array]]:
+    field = "body"
+    try:
+        with zipfile.ZipFile(io.BytesIO(body)) as archive:
+            members = archive.infolist()
+            if len(members) > MAX_MEMBERS or not all(m.filename.endswith(".npy") for m in members):
+                raise Invalid(
+                    "The body is a zip file, but not an .npz of a log.", field, SAVE_AGAIN
+                )
+            check_decoded(sum(member.file_size for member in members), field)
+            arrays = []
+            for member in members:
+                field = member.filename.removesuffix(".npy")[:60]
+                arrays.append((field, _read_member(archive, member, field)))
+            return arrays
+    except _DAMAGE as error:
+        detail = f"The .npz is truncated or damaged at {field}: {shown(str(error), 120)}."
+        raise Invalid(detail, field, SAVE_AGAIN) from error
+
+
+def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, field: str) -> Array:
+    # Python caps what one read of a deflated member expands to, but not of bzip2 or LZMA.
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise Invalid(f"{field} has a compression that NumPy does not write.", field, SAVE_AGAIN)
+    with archive.open(member) as stream:
+        version = npy.read_magic(stream)
+        if version not in _HEADER_READERS:
+            raise Invalid(f"{field} is in .npy format {version}.", field, SAVE_AGAIN)
+        shape, fortran, dtype = _HEADER_READERS[version](stream)
+        if dtype.hasobject:
+            fix = "Use plain arrays of numbers or strings, and json.dumps(config) for the config."
+            raise Invalid(f"{field} holds pickled objects, which are never loaded.", field, fix)
+        if dtype.kind not in "biufSU" or dtype.itemsize == 0:
+            raise Invalid(f"{field} has dtype {shown(dtype)}, not real numbers or text.", field)
+        size, held = math.prod(shape) * dtype.itemsize, member.file_size - stream.tell()
+        if size != held or min(shape, default=0) < 0:
+            detail = (
+                f"The header of {field} claims shape {shown(shape)}, but it has {held:,} bytes."
+            )
+            raise Invalid(detail, field, SAVE_AGAIN)
+        data = stream.read(size)
+    array = np.frombuffer(data, dtype).reshape(shape, order="F" if fortran else "C")
+    return array.astype(dtype.newbyteorder("="), copy=False)

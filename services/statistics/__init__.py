@@ -1,0 +1,1 @@
+"""How far a number can be trusted. Arrays only."""

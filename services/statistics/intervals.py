@@ -1,0 +1,28 @@
+"""Student intervals for means of independent units."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+Floats = NDArray[np.float64]
+CONFIDENCE = 0.95
+
+
+def variance_of_mean(values: Floats, weights: Floats) -> Floats:
+    """Of the weighted mean of `values` [..., units], for at least two units.
+
+    Units are taken to vary alike. One with few runs varies more and weighs less, so this errs wide.
+    """
+    variance: Floats = values.var(axis=-1, ddof=1) * np.square(weights / weights.sum()).sum()
+    return variance
+
+
+def half_width(variance: Floats, freedom: float) -> Floats:
+    width: Floats = special.stdtrit(freedom, (1 + CONFIDENCE) / 2) * np.sqrt(variance)
+    return width
+
+
+def is_constant(values: Floats) -> NDArray[np.bool_]:
+    """Whether the units differ by no more than rounding, and so say nothing of their spread."""
+    constant: NDArray[np.bool_] = np.ptp(values, axis=-1) <= 1e-12 * np.abs(values).max(axis=-1)
+    return constant

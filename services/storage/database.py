@@ -1,0 +1,177 @@
+"""Connections and transactions. All that differs between SQLite and Postgres is in this file."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
+from typing import Any, TypeVar
+
+from sqlalchemy import URL, Connection, Engine, Insert, Table, create_engine, event, exc, make_url
+from sqlalchemy.dialects import postgresql, sqlite
+
+from services.errors import SetupError, Unavailable
+
+WAIT_SECONDS = 30
+MIGRATION_LOCK = 0x6D657461626F756E  # any number that other programs are unlikely to use
+Item = TypeVar("Item")
+
+# WAL is unsafe on network file systems, which cluster home folders are, and can corrupt before
+# SQLite 3.51.3. A rollback journal is safe in both cases.
+SQLITE_PRAGMAS = (
+    "page_size = 16384",
+    "journal_mode = TRUNCATE",
+    "synchronous = FULL",
+    "fullfsync = ON",
+    "foreign_keys = ON",
+)
+
+
+def parse_url(text: str) -> URL:
+    wanted = "sqlite:///path/to/file.db or postgresql://user:password@host/database"
+    try:
+        url = make_url(text)
+    except (exc.ArgumentError, ValueError):
+        # The text may hold a password, so it is never quoted.
+        raise SetupError(f"The database URL is not of the form {wanted}.") from None
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        if "@" in (url.host or ""):
+            raise SetupError("Write an @ in the database password as %40.")
+        if isinstance(password := url.query.get("password"), str):
+            url = url.set(password=password).difference_update_query(["password"])
+        return url.set(drivername="postgresql+psycopg")
+    if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
+        raise SetupError(f"The database URL must be {wanted}.")
+    return url
+
+
+def _sqlite_engine(url: URL) -> Engine:
+    engine = create_engine(
+        url,
+        isolation_level="AUTOCOMMIT",
+        skip_autocommit_rollback=True,
+        hide_parameters=True,
+        connect_args={"timeout": WAIT_SECONDS},
+        pool_size=8,
+        max_overflow=-1,
+        pool_use_lifo=True,
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: object) -> None:
+        for pragma in SQLITE_PRAGMAS:
+            connection.execute(f"PRAGMA {pragma}")
+
+    return engine
+
+
+def _postgres_engine(url: URL) -> Engine:
+    import psycopg
+
+    class BinaryCursor(psycopg.Cursor[Any]):
+        """In the default text format, arrays travel as hexadecimal."""
+
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(*args, **kwargs)
+            self.format = psycopg.pq.Format.BINARY
+
+    return create_engine(
+        url,
+        isolation_level="AUTOCOMMIT",
+        skip_autocommit_rollback=True,
+        hide_parameters=True,
+        connect_args={"connect_timeout": 10, "cursor_factory": BinaryCursor, **url.query},
+        client_encoding="utf8",
+        pool_size=8,
+        max_overflow=4,
+        pool_timeout=WAIT_SECONDS,
+        pool_pre_ping=True,
+    )
+
+
+class Database:
+    def __init__(self, url: URL) -> None:
+        self.url = url
+        self.is_sqlite = url.get_backend_name() == "sqlite"
+        self.engine = _sqlite_engine(url) if self.is_sqlite else _postgres_engine(url)
+        # SQLite has one writer, and its own wait is a loop of sleeps. A lock hands over at once.
+        self._turn: AbstractContextManager[object] = (
+            threading.Lock() if self.is_sqlite else nullcontext()
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A cluster's worker opens its own connections, once."""
+        return _shared, (self.url,)
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    def ping(self) -> None:
+        with self.read() as connection:
+            connection.exec_driver_sql("SELECT version_num FROM alembic_version").all()
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        """Each statement is its own snapshot, so that a long reader never holds up a writer."""
+        try:
+            with self.engine.connect() as connection:
+                yield connection
+        except (exc.OperationalError, exc.InterfaceError, exc.TimeoutError) as error:
+            raise _unavailable(error) from error
+
+    @contextmanager
+    def write(self) -> Iterator[Connection]:
+        """One transaction, which is durable when the block ends."""
+        with self._turn, self.read() as connection, self._transaction(connection):
+            yield connection
+
+    @contextmanager
+    def change_schema(self) -> Iterator[Connection]:
+        """One transaction, which only one server at a time is in."""
+        with self.read() as connection:
+            if self.is_sqlite:
+                # Alembic rebuilds a table by dropping it, which would delete its children.
+                connection.exec_driver_sql("PRAGMA foreign_keys = OFF")
+                connection.detach()
+            with self._transaction(connection):
+                if not self.is_sqlite:
+                    connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({MIGRATION_LOCK})")
+                yield connection
+
+    @contextmanager
+    def _transaction(self, connection: Connection) -> Iterator[None]:
+        # IMMEDIATE takes the write lock at once, which a reader could not wait for later.
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN")
+        try:
+            yield
+            connection.exec_driver_sql("COMMIT")
+        except BaseException:
+            try:
+                connection.exec_driver_sql("ROLLBACK")
+            except exc.SQLAlchemyError:
+                connection.invalidate()  # closing it ends whatever is left of the transaction
+            raise
+
+
+@cache
+def _shared(url: URL) -> Database:
+    return Database(url)
+
+
+def _unavailable(error: exc.SQLAlchemyError) -> Unavailable:
+    cause = getattr(error, "orig", None)
+    code = getattr(cause, "sqlite_errorname", None) or getattr(cause, "sqlstate", None)
+    if code in ("SQLITE_FULL", "53100"):
+        return Unavailable("The database's disk is full.", fix="Free some space, then try again.")
+    state = "cannot use its disk" if "IOERR" in str(code) else "is busy or cannot be reached"
+    return Unavailable(f"The database {state}.", fix="Send the same request again later.")
+
+
+def insert_if_absent(connection: Connection, table: Table) -> Insert:
+    dialect = sqlite if connection.dialect.name == "sqlite" else postgresql
+    statement: Insert = dialect.insert(table).on_conflict_do_nothing()
+    return statement
+
+
+def chunks(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:
+    return (items[start : start + size] for start in range(0, len(items), size))

@@ -1,0 +1,168 @@
+"""Experiments: finding, listing, tagging and deleting them, and fixing what their uploads share."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, bindparam, delete, exists, func, insert, or_, select, update
+
+from models.experiments import (
+    MAX_TAGS,
+    Experiment,
+    ExperimentDetail,
+    ExperimentPage,
+    ExperimentPatch,
+    ExperimentQuery,
+    Series,
+)
+from models.tables import experiments, losses, runs, tags
+from services.errors import Conflict, Invalid, NotFound, shown
+from services.storage.database import Database, insert_if_absent
+
+LAYOUT_NAMES = {4: "full", 2: "pair", None: None}
+_BY_NAME = select(experiments).where(experiments.c.name == bindparam("name"))
+_LOCKED = _BY_NAME.with_for_update()
+_SERIES = (
+    select(losses.c.loss, losses.c.step, func.count())
+    .where(losses.c.experiment_id == bindparam("experiment"))
+    .group_by(losses.c.loss, losses.c.step)
+)
+
+
+class ExperimentRow(NamedTuple):
+    id: int
+    name: str
+    tasks: int
+    samples: int
+    roles: int
+    derived_ids: bool
+    config: str
+    plan: str | None
+    runs: int
+    retractions: int
+    created_at: Any
+
+
+def find(connection: Connection, name: str, lock: bool = False) -> ExperimentRow:
+    """With `lock`, others who would change the experiment wait for this transaction."""
+    row = connection.execute(_LOCKED if lock else _BY_NAME, {"name": name}).first()
+    if row is None:
+        fix = "GET /v1/experiments lists them; an upload creates one."
+        raise NotFound(f"There is no experiment named {shown(name)}.", "name", fix)
+    return ExperimentRow(*row)
+
+
+def claim(
+    connection: Connection, name: str, tasks: int, samples: int, config: dict[str, Any] | None
+) -> ExperimentRow:
+    """Lock the experiment for an upload, creating it if new. Its size and config must match."""
+    while (row := connection.execute(_LOCKED, {"name": name}).first()) is None:
+        new = {"name": name, "tasks": tasks, "samples": samples, "runs": 0, "retractions": 0}
+        new["config"] = json.dumps(config or {})
+        connection.execute(insert_if_absent(connection, experiments), new)
+    experiment = ExperimentRow(*row)
+    fix = "An experiment is one learner at one size. Use another experiment name."
+    for field, sent in (("tasks", tasks), ("samples", samples)):
+        if (fixed := getattr(experiment, field)) != sent:
+            detail = f"The upload has {sent} {field}, but the experiment has {fixed}."
+            raise Conflict(detail, field, fix)
+    if config is not None and (found := _difference(json.loads(experiment.config), config)):
+        key, stored, given = found
+        raise Conflict(f"{key} is {given}, but in the experiment it is {stored}.", key, fix)
+    return experiment
+
+
+def _difference(stored: Any, sent: Any, path: str = "config") -> tuple[str, str, str] | None:
+    if not (isinstance(stored, dict) and isinstance(sent, dict)):
+        same = stored == sent and isinstance(stored, bool) == isinstance(sent, bool)
+        texts = ["absent" if value is ... else shown(value) for value in (stored, sent)]
+        return None if same else (path[:200], texts[0], texts[1])
+    keys = sorted(stored.keys() | sent.keys())
+    found = (_difference(stored.get(k, ...), sent.get(k, ...), f"{path}.{k}") for k in keys)
+    return next(filter(None, found), None)
+
+
+def series(connection: Connection, experiment: ExperimentRow) -> list[Series]:
+    rows = sorted(connection.execute(_SERIES, {"experiment": experiment.id}))
+    return [Series(loss=loss, step=step, runs=count) for loss, step, count in rows]
+
+
+def described(connection: Connection, rows: Sequence[Sequence[Any]]) -> list[Experiment]:
+    tags_of: dict[int, dict[str, Any]] = defaultdict(dict)
+    own = select(tags).where(tags.c.experiment_id.in_([row[0] for row in rows]))
+    for owner, key, value, is_text in sorted(connection.execute(own)):
+        tags_of[owner][key] = value if is_text else json.loads(value)
+    return [
+        Experiment.model_validate(
+            {
+                "name": name,
+                "tasks": tasks,
+                "samples": samples,
+                "layout": LAYOUT_NAMES[roles],
+                "runs": count,
+                "tags": tags_of[row_id],
+                "config": json.loads(config),
+                "plan": plan and json.loads(plan),
+                "created_at": created_at,
+            }
+        )
+        for row_id, name, tasks, samples, roles, _, config, plan, count, _, created_at in rows
+    ]
+
+
+def get_experiment(database: Database, name: str) -> ExperimentDetail:
+    with database.read() as connection:
+        row = find(connection, name)
+        distinct = select(func.count(runs.c.supersample.distinct()))
+        return ExperimentDetail(
+            **dict(described(connection, [row])[0]),
+            supersamples=connection.execute(
+                distinct.where(runs.c.experiment_id == row.id)
+            ).scalar_one(),
+            series=series(connection, row),
+        )
+
+
+def list_experiments(database: Database, query: ExperimentQuery) -> ExperimentPage:
+    """Newest first."""
+    spellings = (tags.c.key, tags.c.key + "=" + tags.c.value, tags.c.key + ":" + tags.c.value)
+    conditions: list[Any] = [
+        exists().where(
+            tags.c.experiment_id == experiments.c.id, or_(*(s == tag for s in spellings))
+        )
+        for tag in query.tag
+    ]
+    if query.search:
+        conditions.append(experiments.c.name.icontains(query.search, autoescape=True))
+    page = select(experiments).where(*conditions).order_by(experiments.c.id.desc())
+    total = select(func.count()).select_from(experiments).where(*conditions)
+    with database.read() as connection:
+        rows = connection.execute(page.limit(query.limit).offset(query.offset)).all()
+        return ExperimentPage(
+            items=described(connection, rows), total=connection.execute(total).scalar_one()
+        )
+
+
+def patch_experiment(database: Database, name: str, patch: ExperimentPatch) -> ExperimentDetail:
+    with database.write() as connection:
+        owner = find(connection, name, lock=True).id
+        own = tags.c.experiment_id == owner
+        connection.execute(delete(tags).where(own, tags.c.key.in_(patch.tags)))
+        for key, value in patch.tags.items():
+            if value is not None:
+                is_text = isinstance(value, str)
+                text = value if is_text else json.dumps(value)
+                connection.execute(insert(tags).values((owner, key, text, is_text)))
+        if connection.execute(select(func.count()).where(own)).scalar_one() > MAX_TAGS:
+            raise Invalid(f"An experiment has at most {MAX_TAGS} tags.", "tags")
+        if "plan" in patch.model_fields_set:
+            plan = patch.plan and patch.plan.model_dump_json()
+            connection.execute(update(experiments).where(experiments.c.id == owner), {"plan": plan})
+    return get_experiment(database, name)
+
+
+def delete_experiment(database: Database, name: str) -> None:
+    with database.write() as connection:
+        owner = find(connection, name, lock=True).id
+        connection.execute(delete(experiments).where(experiments.c.id == owner))
