@@ -7,7 +7,17 @@ import threading
 import numpy as np
 
 from benchmarks.harness import (
-    DATABASES, Caller, medians, ms, peak_memory, restart, row, seconds, service, table, upload_in_pieces,
+    DATABASES,
+    Caller,
+    medians,
+    ms,
+    peak_memory,
+    restart,
+    row,
+    seconds,
+    service,
+    table,
+    upload_in_pieces,
 )
 from tests.support.logs import learner_log, load, pair_log
 
@@ -52,9 +62,12 @@ def speed():
     wide, many = learner_log(2, 1, 4, 1000, 1000), load("digits_deep_noisy")
     small, entropy = load("omniglot_proto_m64_zero_one"), load("omniglot_fomaml_m16_cross_entropy")
     logs = {"large": large, "floats": floats, "wide": wide, "pairs": pair_log(large)}
+    one = logs["one"] = learner_log(3, 1, 400, 200, 100)
+    logs["one_floats"] = learner_log(4, 1, 400, 200, 100, "f4")
     cases = [
-        ("400 x 200 x 100, 0/1", "large", large, {}),
-        ("the same, unconditional", "large", large, {"scope": "unconditional"}),
+        ("400 x 200 x 100 in 1 supersample, 0/1", "one", one, {}),
+        ("the same, float32", "one_floats", one, {}),
+        ("400 x 200 x 100 in 4 supersamples, 0/1", "large", large, {}),
         ("the same, as a pair log", "pairs", large, {}),
         ("the same, float32", "floats", large, {}),
         ("the same, float32, clipped", "floats", large, {"loss_range": [0, 0.7]}),
@@ -83,20 +96,32 @@ def speed():
 
 
 def scaling():
-    table("Ten times the runs", "losses", "runs", "report", "server's peak memory", "slowest /healthz")
+    table(
+        "Ten times the runs", "losses", "runs", "report", "server's peak memory", "slowest /healthz"
+    )
     for dtype, label in (("u1", "0/1"), ("f4", "float32")):
         log = learner_log(0, 4, 100, 200, 100, dtype)
         with service() as server:
             rng = np.random.default_rng(0)
             for name, copies in (("400", 1), ("4000", 10)):
                 for copy in range(copies):
-                    masks = {k: rng.integers(0, 2, log[k].shape) for k in ("task_mask", "sample_mask")}
-                    upload_in_pieces(server.api, name, log | masks | {"run": log["run"] + 100 * copy})
+                    masks = {
+                        k: rng.integers(0, 2, log[k].shape) for k in ("task_mask", "sample_mask")
+                    }
+                    upload_in_pieces(
+                        server.api, name, log | masks | {"run": log["run"] + 100 * copy}
+                    )
             for name in ("400", "4000"):
                 restart(server)  # so that uploads leave nothing in the process
                 work = uncached(server, name)
                 peak = peak_memory(server.process.pid, work)
-                row(label, name, ms(medians(work)[0]), f"{peak:.0f} MB", ms(slowest_health(server, work)))
+                row(
+                    label,
+                    name,
+                    ms(medians(work)[0]),
+                    f"{peak:.0f} MB",
+                    ms(slowest_health(server, work)),
+                )
 
 
 def slowest_health(server, work):

@@ -76,7 +76,9 @@ def service(database="SQLite"):
 def _prepared(server):
     server.api, server.call = Api(server.http), Caller(server.port)
     for dtype in ("u1", "f4", "f8"):
-        server.http.delete(server.api.path(server.api.report(learner_log(dtype=dtype))["experiment"]))
+        server.http.delete(
+            server.api.path(server.api.report(learner_log(dtype=dtype))["experiment"])
+        )
     return server
 
 

@@ -101,7 +101,7 @@ class Units(BaseModel):
     values: dict[str, list[float]] = Field(description="Risks and gaps")
     bounds: dict[str, list[float]] = Field(description="Only in the conditional scope")
     run_values: dict[str, list[float]] = Field(
-        description="With one supersample: the risks and gaps of each independent run"
+        description="With one supersample: `test` and `gap` of each independent run"
     )
 
 

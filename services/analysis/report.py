@@ -11,7 +11,13 @@ from services.analysis import remarks
 from services.analysis.measure import Measured, Measurement
 from services.analysis.selection import METHOD_VERSION, Selection
 from services.analysis.tally import UNIT_RANGE
-from services.analysis.uncertainty import intervals, supersample_means, unit_values, with_gaps
+from services.analysis.uncertainty import (
+    independent_runs,
+    intervals,
+    supersample_means,
+    unit_values,
+    with_gaps,
+)
 from services.backend import Backend
 from services.checks.protocol import REPEATED_MASKS, check_protocol
 from services.information.bounds import (
@@ -56,9 +62,10 @@ def compute(backend: Backend, selection: Selection) -> Analysis:
     else:
         by_supersample = supersample_means(runs, run_risks)
 
-    units = unit_values(runs, run_risks, by_supersample, each, repeats)
+    by_run = independent_runs(runs, run_risks, repeats)
+    units = unit_values(runs, by_supersample, each, by_run)
     values = {name: float(value) for name, value in with_gaps(risks).items()}
-    found_intervals, uncertainty = intervals(units, values, risk_range)
+    found_intervals, uncertainty = intervals(units, by_run, values, risk_range)
     share_clipped = measured.share_clipped if measured else 0.0
     report = Report(
         **options.model_dump(exclude={"scope"}),

@@ -32,15 +32,17 @@ class Counter:
     """How one set of runs is counted."""
 
     shape: TableShape
-    loss_range: tuple[float, float]
+    scale: counting.Scale
     whole_counts: bool  # every loss is already 0 or 1
 
     @classmethod
     def of(cls, runs: RunSet, levels: int, loss_range: list[float] | None) -> "Counter":
         low, high = loss_range or UNIT_RANGE
         whole = (low, high) == UNIT_RANGE and not runs.summaries["encoding"].any()
+        clips = runs.summaries["lowest"].min() < low or runs.summaries["highest"].max() > high
+        scale = counting.Scale(float(low), float(high), bool(clips))
         # 0 and 1 are levels of every grid, so finer ones would only add empty rows.
-        return cls(TableShape(2 if whole else levels, runs.experiment.roles), (low, high), whole)
+        return cls(TableShape(2 if whole else levels, runs.experiment.roles), scale, whole)
 
 
 @dataclass(frozen=True)
@@ -70,11 +72,7 @@ def run_job(job: Job) -> tuple[Array, Array | None]:
     """The job's table, reduced if it may be, and its runs' sums unless the counts are whole."""
     shape, whole = job.counter.shape, job.counter.whole_counts
     columns = counting.TILE if job.pool else job.cells.stop - job.cells.start
-    table: Array = (
-        np.zeros((shape.rows, columns), np.uint32)
-        if whole
-        else counting.weight_table(shape.rows, columns)
-    )
+    table = counting.empty_table(shape.rows, columns, whole)
     sums = None if whole else np.zeros((len(job.ids), counting.RUN_SUMS))
     for encoding in sorted(set(job.encodings.tolist())):
         batches = READ_BYTES // (
@@ -91,9 +89,7 @@ def run_job(job: Job) -> tuple[Array, Array | None]:
             runs = [(codes[job.cells], losses[:, job.cells]) for codes, losses in runs]
             if encoding == Encoding.BITS:
                 runs = [(codes, losses.astype(np.float32)) for codes, losses in runs]
-            sums[places] = counting.spread_losses(
-                runs, shape, job.counter.loss_range, table, job.pool
-            )
+            sums[places] = counting.spread_losses(runs, shape, job.counter.scale, table, job.pool)
     if job.pool:
         table = table.sum(axis=1, dtype=np.float64, keepdims=True)
     return job.reduce(table) if job.reduce else table, sums

@@ -31,40 +31,38 @@ def supersample_means(runs: RunSet, values: Array) -> Array:
     return means
 
 
+def independent_runs(runs: RunSet, run_risks: Array, repeats: bool) -> dict[str, Array]:
+    """The risks and gaps of each run, where there is only one supersample."""
+    if len(runs.spans) > 1:
+        return {}
+    # In the order of their masks, the runs of two experiments that share masks line up.
+    masks = runs.summaries["mask_digest"]
+    order = np.unique(masks, return_index=True)[1] if repeats else masks.argsort(kind="stable")
+    return with_gaps(run_risks[order])
+
+
 def unit_values(
-    runs: RunSet,
-    run_risks: Array,
-    supersample_risks: Array,
-    bounds: dict[str, Array],
-    repeats: bool,
+    runs: RunSet, supersample_risks: Array, bounds: dict[str, Array], by_run: dict[str, Array]
 ) -> Units:
     masks = runs.summaries["mask_digest"]
-    run_values = {}
-    if len(runs.spans) == 1:
-        # In the order of their masks, the runs of two experiments that share masks line up.
-        order = np.unique(masks, return_index=True)[1] if repeats else masks.argsort(kind="stable")
-        run_values = with_gaps(run_risks[order])
     return Units(
         supersample=list(runs.spans),
         runs=runs.run_counts.tolist(),
         masks=[digest(np.sort(masks[span]).data)[:8].hex() for span in runs.spans.values()],
         values={name: x.tolist() for name, x in with_gaps(supersample_risks).items()},
         bounds={name: x.tolist() for name, x in bounds.items()},
-        run_values={name: x.tolist() for name, x in run_values.items()},
+        run_values={name: by_run[name].tolist() for name in ("test", "gap") if by_run},
     )
 
 
-def independent_units(units: Units) -> tuple[dict[str, list[float]], Array]:
-    """The values and weights of the supersamples or, where there is only one, of its runs."""
-    if units.run_values:
-        return units.run_values, np.ones(len(units.run_values["gap"]))
-    return units.values, np.array(units.runs, float)
-
-
 def intervals(
-    units: Units, centres: dict[str, float], risk_range: tuple[float, float]
+    units: Units,
+    by_run: dict[str, Array],
+    centres: dict[str, float],
+    risk_range: tuple[float, float],
 ) -> tuple[dict[str, Interval], Uncertainty]:
-    columns, weights = independent_units(units)
+    values = np.array([(by_run or units.values)[name] for name in centres])
+    weights = np.ones(values.shape[1]) if by_run else np.array(units.runs, float)
     missing: dict[str, str] = {}
     if not units.bounds or units.run_values:
         missing["spread"] = "it needs bounds in the conditional scope, on two or more supersamples"
@@ -73,7 +71,6 @@ def intervals(
         meaning = "No interval can be given from one independent run."
         return {}, Uncertainty(across=None, meaning=meaning, not_available=missing)
 
-    values = np.array([columns[name] for name in centres])
     widths = half_width(variance_of_mean(values, weights), len(weights) - 1).tolist()
     found = {}
     for (name, centre), width, constant in zip(

@@ -71,12 +71,12 @@ def biased(kinds: list[Coins]) -> str | None:
             kind.heads.astype("<u8")[:, None].view(np.uint8), axis=1, bitorder="little"
         )
         by_place = bits[:, : kind.head_bits].sum(axis=0, dtype=np.int64)
+        place = int(np.abs(2 * by_place - runs).argmax())
         # No count of ones among two or more coins is likelier than a half.
         same_count = kind.tosses.min() > 1 and np.ptp(kind.ones) == 0
         if p_unfair(ones, tosses) < FALSE_ALARM:
             symptom = f"{ones / tosses:.1%} of its coins are 1"
-        elif p_unfair(by_place, runs) < FALSE_ALARM:
-            place = int(np.abs(2 * by_place - runs).argmax())
+        elif kind.head_bits * p_unfair(int(by_place[place]), runs) < FALSE_ALARM:
             symptom = f"coin {place} is 1 in {by_place[place]} of {runs} runs"
         elif same_count and 0.5 ** (runs - 1) < FALSE_ALARM:
             symptom = f"every run has exactly {kind.ones[0]} ones, as a shuffled split would"

@@ -26,8 +26,7 @@ def p_above_zero(values: Array, inflate: float = 1.0) -> float:
     return max(float(special.stdtr(count - 1, -mean / error)), best)
 
 
-def p_unfair(ones: Array | int, tosses: int) -> float:
-    """Two-sided exact test that coins are fair, with Bonferroni's factor for several counts."""
-    fewer = (tosses - abs(2 * ones - tosses)) // 2
-    tails = special.betainc(tosses - fewer, fewer + 1, 0.5)  # P(at most `fewer` ones)
-    return float(2 * tails.min() * tails.size)
+def p_unfair(ones: int, tosses: int) -> float:
+    """Two-sided exact test that coins are fair."""
+    fewer = min(ones, tosses - ones)
+    return 2 * float(special.betainc(tosses - fewer, fewer + 1, 0.5))

@@ -195,7 +195,10 @@ def group_values(terms: Terms) -> list[Floats]:
 
 def group_sums(terms: Terms) -> Floats:
     """Each of `QUANTITIES`, summed over groups."""
-    return np.array([np.add.reduce(values) for values in group_values(terms)])
+    values = group_values(terms)
+    distinct = {id(x): x for x in values}  # many bounds take a term as it is
+    sums = {key: np.add.reduce(x) for key, x in distinct.items()}
+    return np.array([sums[id(x)] for x in values])
 
 
 def scaled_variance(run_train_risks: Floats, gamma: float) -> float:

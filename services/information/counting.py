@@ -1,11 +1,11 @@
 """Adds runs to count tables.
 
 A cell's code is (2 t + s) * 2**roles, plus its losses as bits if all are 0 or 1. It is then
-the cell's row in a table of two levels. Bits above `CODE_BITS` are ignored.
+the cell's row in a table of two levels. Higher bits are ignored.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -13,11 +13,11 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from services.information.jit import kernel, summing_kernel
+from services.information.jit import inner, inner_sum, loop
 from services.information.tables import TableShape
 
-CODE_BITS = 63
 TILE = 256  # cells whose counts stay in cache while the runs go by
+SMALL_TILE = 64
 RUNS_PER_CALL = 16  # a tuple's length is part of a kernel's type, so it is fixed
 CLIPPED, FRACTIONAL = 4, 5  # columns of a run's sums, after one for each role
 RUN_SUMS = 6
@@ -28,10 +28,18 @@ Floats = NDArray[np.float64]
 Losses = NDArray[np.floating[Any]]
 
 
-def weight_table(rows: int, columns: int) -> Floats:
-    """An empty table for `spread_losses`: in Fortran order, and starting on a cache line."""
-    room = np.zeros(rows * columns + 8)
-    start = -room.ctypes.data % 64 // 8
+class Scale(NamedTuple):
+    """The range that is mapped to [0, 1]."""
+
+    low: float
+    high: float
+    clips: bool = True  # False promises that every loss is in the range
+
+
+def empty_table(rows: int, columns: int, whole_counts: bool) -> NDArray[Any]:
+    """In Fortran order, so that a group's counts are together, and starting on a cache line."""
+    room = np.zeros(rows * columns + 16, np.uint32 if whole_counts else np.float64)
+    start = -room.ctypes.data % 64 // room.itemsize
     return room[start : start + rows * columns].reshape(columns, rows).T
 
 
@@ -40,30 +48,32 @@ def count_codes(codes: Codes, table: NDArray[np.uint32], pool: bool = False) -> 
 
     With `pool` the cells share `TILE` columns.
     """
-    _count_codes(_frozen(codes), table, pool)
+    _count_codes(_frozen(codes), len(table), table.T.reshape(-1, copy=False), pool)
 
 
 def spread_losses(
     runs: Sequence[tuple[Codes, Losses]],
     shape: TableShape,
-    loss_range: tuple[float, float],
+    scale: Scale,
     table: Floats,
     pool: bool = False,
 ) -> Floats:
     """Add runs of (codes [cells], losses [roles, cells]), all of one dtype, to `table`.
 
     Each loss is clipped, scaled to [0, 1] and spread over its two nearest levels so that its
-    mean is kept. `table` is [rows, cells] in Fortran order. Returns [runs, RUN_SUMS]: the sum of
+    mean is kept. Returns [runs, RUN_SUMS]: the sum of
     each role's scaled losses, how many were clipped, and a sum that is 0 only if all are 0 or 1.
     """
     sums = np.zeros((len(runs), RUN_SUMS))
-    low, high = map(float, loss_range)
+    # A pair log's last two losses stay 0. The padding keeps rows out of each other's cache sets.
+    scaled = np.zeros((RUNS_PER_CALL, 4, TILE + 8))
+    masks = np.empty((RUNS_PER_CALL, TILE), np.uint8)
     for start in range(0, len(runs), RUNS_PER_CALL):
         batch = [(_frozen(c), _frozen(x)) for c, x in runs[start : start + RUNS_PER_CALL]]
         codes, losses = zip(*batch + batch[:1] * (RUNS_PER_CALL - len(batch)), strict=True)
         _spread_runs(
-            codes, losses, low, high, shape.levels, shape.side_levels,
-            table.T.reshape(-1, copy=False), pool, sums[start : start + len(batch)],
+            codes, losses, scale, shape.levels, shape.side_levels,
+            table.T.reshape(-1, copy=False), pool, masks, scaled, sums[start : start + len(batch)],
         )  # fmt: skip
     return sums
 
@@ -75,42 +85,46 @@ def _frozen(array: NDArray[Any]) -> NDArray[Any]:
     return view
 
 
-@kernel
-def _count_codes(codes: Codes, table: NDArray[np.uint32], pool: bool) -> None:
-    rows, cells = len(table), codes.shape[1]
-    tile = np.empty((CODE_BITS + 1, TILE), np.uint8)  # bytes, to stay in the first-level cache
-    flat = tile.reshape(-1)
-    for start in range(0, cells, TILE):
-        width = min(TILE, cells - start)
-        for first in range(0, len(codes), 255):
-            tile.fill(0)
-            for run in range(first, min(first + 255, len(codes))):
-                own = codes[run, start:]
-                if width == TILE:  # a constant length lets the compiler unroll
-                    for lane in range(TILE):
-                        flat[(own[lane] & CODE_BITS) * TILE + lane] += 1
-                else:
-                    for lane in range(width):
-                        tile[own[lane] & CODE_BITS, lane] += 1
-            for row in range(rows):
-                target = table[row, 0 if pool else start :]
-                for lane in range(width):
-                    target[lane] += tile[row, lane]
+@inner
+def _count_tile(codes: Codes, width: int, rows: int, table: NDArray[np.uint32]) -> None:
+    for lane in range(width):
+        table[np.uint64(lane * rows + (codes[lane] & (rows - 1)))] += 1
 
 
-@summing_kernel
-def _scale(losses: Losses, low: float, high: float, scaled: Floats) -> tuple[float, int, float]:
-    total, clipped, fractional = 0.0, 0, 0.0
+@loop
+def _count_codes(codes: Codes, rows: int, table: NDArray[np.uint32], pool: bool) -> None:
+    cells = codes.shape[1]
+    for start in range(0, cells, SMALL_TILE):
+        columns, width = table[0 if pool else start * rows :], min(SMALL_TILE, cells - start)
+        for run in range(len(codes)):
+            for line in range(4):
+                _prefetch(columns, (SMALL_TILE + run % SMALL_TILE) * rows + line * 16)
+            if width == SMALL_TILE and rows == 64:  # constants let the compiler unroll
+                _count_tile(codes[run, start:], SMALL_TILE, 64, columns)
+            else:
+                _count_tile(codes[run, start:], width, rows, columns)
+
+
+@inner_sum
+def _scale(losses: Losses, scale: Scale, scaled: Floats, sums: Floats, role: int) -> None:
+    low, high, clips = scale
     # Rounded up and then capped, so that `high` maps to exactly 1.
     factor = np.nextafter(1 / (high - low), np.inf) if high - low != 1 else 1.0
-    for lane in range(len(losses)):
+    total, clipped, fractional = 0.0, 0, 0.0
+    seek_fraction = sums[FRACTIONAL] == 0
+    for lane in range(len(losses)):  # the compiler makes a loop for each case of the two flags
         loss = np.float64(losses[lane])
-        x = min(max((loss - low) * factor, 0.0), 1.0)
+        x = min((loss - low) * factor, 1.0)
+        if clips:
+            x = max(x, 0.0)
+            clipped += int((loss < low) | (loss > high))
+        if seek_fraction:
+            fractional += x * (1 - x)
         scaled[lane] = x
         total += x
-        clipped += int((loss < low) | (loss > high))
-        fractional += x * (1 - x)
-    return total, clipped, fractional
+    sums[role] += total
+    sums[CLIPPED] += clipped
+    sums[FRACTIONAL] += fractional
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -149,7 +163,21 @@ def _add_corners(_context: Any, table: Any, at: Any, losses: Any) -> Any:
     return types.void(table, types.intp, losses), generate
 
 
-@kernel
+@intrinsic  # type: ignore[untyped-decorator]
+def _prefetch(_context: Any, table: Any, at: Any) -> Any:
+    """Ask for table[at] ahead of use. A place past the end is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address, whole = builder.gep(data, [arguments[1]]), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, whole, whole, whole])
+        function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+        builder.call(function, [address, whole(1), whole(3), whole(1)])
+
+    return types.void(table, types.intp), generate
+
+
+@inner
 def _nearest(x: float, levels: int) -> tuple[int, float]:
     """The level below x, and the weight of the one above."""
     if levels == 2:
@@ -158,57 +186,67 @@ def _nearest(x: float, levels: int) -> tuple[int, float]:
     return below, x * (levels - 1) - below
 
 
-@kernel
-def _weights(x: float, y: float) -> tuple[float, float, float, float]:
-    return (1 - x) * (1 - y), (1 - x) * y, x * (1 - y), x * y
+@inner
+def _spread_default(masks: Codes, scaled: Floats, runs: int, width: int, table: Floats) -> None:
+    """Four losses at two levels, a few cells at a time so that their rows stay close at hand."""
+    for first in range(0, width, 16):
+        for run in range(runs):
+            for line in range(8):  # the masks hide the order of rows from the processor
+                _prefetch(table, (first + 16 + run) * 64 + line * 8)
+            for lane in range(np.uint64(first), np.uint64(min(first + 16, width))):
+                own = scaled[run]
+                losses = own[0, lane], own[1, lane], own[2, lane], own[3, lane]
+                _add_corners(table, np.intp(lane) * 64 + masks[run, lane] * 16, losses)
 
 
-@kernel
-def _spread_tile(codes: Codes, scaled: Floats, levels: int, side: int, table: Floats) -> None:
-    per_mask = levels * levels * side * side
-    shift = 2 if side == 1 else 4
-    if per_mask == 16 and side == 2:  # the default: with constant strides it is twice as fast
-        for lane in range(len(codes)):
-            losses = scaled[0, lane], scaled[1, lane], scaled[2, lane], scaled[3, lane]
-            _add_corners(table, lane * 64 + (codes[lane] & 48), losses)
-        return
-    for lane in range(len(codes)):
-        start = (lane * 4 + ((codes[lane] >> shift) & 3)) * per_mask
+@inner
+def _spread_any(masks: Codes, scaled: Floats, levels: int, side: int, table: Floats) -> None:
+    block = side * side
+    for lane in range(len(masks)):
         train, x = _nearest(scaled[0, lane], levels)
         test, y = _nearest(scaled[1, lane], levels)
         seen, u = _nearest(scaled[2, lane], max(side, 2))
         unseen, v = _nearest(scaled[3, lane], max(side, 2))
-        main, other = _weights(x, y), _weights(u, v)
-        for corner in range(4):
-            at = start + ((train + corner // 2) * levels + test + corner % 2) * side * side
-            at += seen * side + unseen
-            for near in range(1 if side == 1 else 4):
-                table[at + near // 2 * side + near % 2] += main[corner] * other[near]
+        start = (((lane * 4 + masks[lane]) * levels + train) * levels + test) * block
+        start += seen * side + unseen
+        for at, weight in (
+            (start, (1 - x) * (1 - y)),
+            (start + block, (1 - x) * y),
+            (start + levels * block, x * (1 - y)),
+            (start + levels * block + block, x * y),
+        ):
+            table[np.uint64(at)] += weight * ((1 - u) * (1 - v))
+            if side > 1:
+                table[np.uint64(at + 1)] += weight * ((1 - u) * v)
+                table[np.uint64(at + side)] += weight * (u * (1 - v))
+                table[np.uint64(at + side + 1)] += weight * (u * v)
 
 
-@kernel
+@loop
 def _spread_runs(
     codes: tuple[Codes, ...],
     losses: tuple[Losses, ...],
-    low: float,
-    high: float,
+    scale: Scale,
     levels: int,
     side: int,
     table: Floats,
     pool: bool,
+    masks: Codes,
+    scaled: Floats,
     sums: Floats,
 ) -> None:
     roles, cells = losses[0].shape
-    rows = 4 * levels * levels * side * side
-    scaled = np.zeros((4, TILE))  # a pair log's last two losses stay 0
     for start in range(0, cells, TILE):
-        stop = min(start + TILE, cells)
-        columns = table[0 if pool else start * rows :]
+        width = min(TILE, cells - start)
         for run in range(len(sums)):
-            own = losses[run]
+            own, own_codes = losses[run], codes[run][start:]
             for role in range(roles):
-                total, clipped, fractional = _scale(own[role, start:stop], low, high, scaled[role])
-                sums[run, role] += total
-                sums[run, CLIPPED] += clipped
-                sums[run, FRACTIONAL] += fractional
-            _spread_tile(codes[run][start:stop], scaled, levels, side, columns)
+                _scale(own[role, start : start + width], scale, scaled[run, role], sums[run], role)
+            for lane in range(width):
+                masks[run, lane] = own_codes[lane] >> roles & 3
+        columns = table[0 if pool else start * 4 * (levels * side) ** 2 :]
+        if levels == side == 2:
+            _spread_default(masks, scaled, len(sums), width, columns)
+        else:
+            for run in range(len(sums)):
+                _spread_any(masks[run, :width], scaled[run], levels, side, columns)

@@ -1,4 +1,4 @@
-"""The one set of Numba options that every kernel uses."""
+"""The Numba options that every kernel shares."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -8,13 +8,22 @@ import numba
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def kernel(function: Function, *, reorder_sums: bool = False) -> Function:
+def kernel(function: Function, **options: Any) -> Function:
     """Compile on first use, keep the result on disk, and run without the GIL."""
-    flags = {"contract", "reassoc", "nnan", "nsz"} if reorder_sums else {"contract"}
-    options: dict[str, Any] = {"fastmath": flags, "error_model": "numpy"}
-    return cast(Function, numba.njit(cache=True, nogil=True, **options)(function))
+    shared = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+    return cast(Function, numba.njit(**shared | options)(function))
 
 
-def summing_kernel(function: Function) -> Function:
-    """A kernel over finite numbers whose sums may be reordered, so that they vectorise."""
-    return kernel(function, reorder_sums=True)
+def loop(function: Function, **options: Any) -> Function:
+    """A kernel that allocates nothing, and so need not count references."""
+    return kernel(function, _nrt=False, **options)
+
+
+def inner(function: Function, **options: Any) -> Function:
+    """A loop that only kernels call."""
+    return loop(function, cache=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)
+
+
+def inner_sum(function: Function) -> Function:
+    """An inner kernel over finite numbers whose sums may be reordered, so that they vectorise."""
+    return inner(function, fastmath={"contract", "reassoc", "nnan", "nsz"})

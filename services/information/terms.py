@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from services.information.jit import kernel
+from services.information.jit import inner, kernel
 from services.information.tables import MASKS, Labels, Marginals, TableShape, marginals
 
 Floats = NDArray[np.float64]
@@ -19,6 +19,16 @@ Counts = NDArray[Any]
 LANES = 128
 LN2 = math.log(2)
 RESOLUTION = 1e-14  # a difference of entropies below this is rounding error
+# 2 atanh(z) / z as a polynomial in z^2, interpolated at Chebyshev nodes of |z| <= 0.172.
+_SERIES = (
+    2.0000000000000004,
+    0.6666666666655222,
+    0.400000000620566,
+    0.28571415969715536,
+    0.22223438289974737,
+    0.18121810095796087,
+    0.16839196030892756,
+)
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 _ONE_BITS = 0x3FF0000000000000
 _TWO_TO_52_BITS = 0x4330000000000000
@@ -51,20 +61,23 @@ class Terms(NamedTuple):
 def group_terms(table: Counts, shape: TableShape, balanced: bool) -> Terms:
     """The terms of each column of `table` [rows, groups]: uint32 counts or float64 weights."""
     groups = table.shape[1]
+    known: Floats = np.empty(0)
     if table.dtype == np.uint32:
-        most = int(table[:, 0].sum())  # whole counts: every group has as many observations
-        counts = np.arange(most + 1.0)
-        known: Floats = counts * np.log(np.maximum(counts, 1))
-        flat, steps = np.ascontiguousarray(table).reshape(-1), (groups, 1)
-    else:
-        known = np.empty(0)
-        flat, steps = np.asfortranarray(table, np.float64).T.reshape(-1), (1, len(table))
-    out = np.zeros((-(-groups // LANES), len(Terms._fields), LANES))
-    _all_terms(flat, steps, groups, marginals(shape), balanced, known, out)
-    return Terms(*out.transpose(1, 0, 2).reshape(len(Terms._fields), -1)[:, :groups])
+        counts = np.arange(table[:, 0].sum() + 1.0)  # every group has as many observations
+        known = counts * np.log(np.maximum(counts, 1))
+    out = np.zeros((len(Terms._fields), -(-groups // LANES), LANES))
+    _all_terms(np.ascontiguousarray(table.T), marginals(shape), balanced, known, out)
+    return Terms(*out.reshape(len(out), -1)[:, :groups])
 
 
-@kernel
+@inner
+def _clear(law: Counts) -> None:
+    for row in range(len(law)):
+        for lane in range(LANES):
+            law[row, lane] = 0
+
+
+@inner
 def _add_xlogx(law: Counts, first: int, stop: int, sign: float, out: Floats, work: Floats) -> None:
     """out += sign * sum of p ln p over rows, with 0 ln 0 = 0, good to 1e-15.
 
@@ -78,31 +91,30 @@ def _add_xlogx(law: Counts, first: int, stop: int, sign: float, out: Floats, wor
             exponent = np.uint64((bits >> np.uint64(52)) | np.uint64(_TWO_TO_52_BITS))
             fraction = np.uint64((bits & np.uint64(2**52 - 1)) + np.uint64(_SQRT_HALF_BITS))
             f = fraction.view(np.float64)
-            work[0, lane] = exponent.view(np.float64) - (2.0**52 + 1023)
-            work[1, lane] = (f - 1) / (f + 1)
+            z, p = (f - 1) / (f + 1), sign * law[row, lane]
+            out[lane] += p * LN2 * (exponent.view(np.float64) - (2.0**52 + 1023))
+            work[0, lane], work[1, lane] = p * z, z * z
         for lane in range(LANES):
-            z = work[1, lane]
-            z2 = z * z
-            z4 = z2 * z2
-            z8 = z4 * z4
-            head = (2 + z2 * (2 / 3)) + z4 * (2 / 5 + z2 * (2 / 7))
-            tail = (2 / 9 + z2 * (2 / 11)) + z4 * (2 / 13 + z2 * (2 / 15)) + z8 * (2 / 17)
-            out[lane] += sign * law[row, lane] * (work[0, lane] * LN2 + z * (head + z8 * tail))
+            x = work[1, lane]
+            x2 = x * x
+            tail = (_SERIES[4] + x * _SERIES[5]) + x2 * _SERIES[6]
+            series = (_SERIES[0] + x * _SERIES[1]) + x2 * (_SERIES[2] + x * _SERIES[3] + x2 * tail)
+            out[lane] += work[0, lane] * series
 
 
-@kernel
+@inner
 def _add_rows(law: Counts, labels: Labels, out: Counts) -> None:
-    out.fill(0)
+    _clear(out)
     for row in range(len(labels)):
         target = labels[row]
         for lane in range(LANES):
             out[target, lane] += law[row, lane]
 
 
-@kernel
+@inner
 def _add_weighted_rows(counts: Counts, weight: Floats, labels: Labels, out: Floats) -> None:
     """The law of a variable, from counts whose rows are ordered by mask."""
-    out.fill(0)
+    _clear(out)
     per_mask = len(labels) // MASKS
     for row in range(len(labels)):
         target, mask = labels[row], row // per_mask
@@ -110,7 +122,7 @@ def _add_weighted_rows(counts: Counts, weight: Floats, labels: Labels, out: Floa
             out[target, lane] += weight[mask, lane] * counts[row, lane]
 
 
-@kernel
+@inner
 def _add_mean(counts: Counts, weight: Floats, levels: int, stride: int, out: Floats) -> None:
     """The mean of the loss whose level is row // stride % levels."""
     per_mask = len(counts) // MASKS
@@ -132,16 +144,17 @@ class _Masks(NamedTuple):
     sample_entropy: Floats  # -E ln Q(s)
 
 
-@kernel
+@inner
 def _weigh_masks(counts: Counts, balanced: bool, masks: _Masks, work: Floats) -> None:
-    size = np.zeros((MASKS, LANES))
+    size = work[2:]
+    _clear(size)
     per_mask = len(counts) // MASKS
     for row in range(len(counts)):
         mask = row // per_mask
         for lane in range(LANES):
             size[mask, lane] += counts[row, lane]
-    masks.sample_mass.fill(0)
-    masks.mass_log_weight.fill(0)
+    _clear(masks.sample_mass)
+    _clear(masks.mass_log_weight)
     for mask in range(MASKS):
         for lane in range(LANES):
             own, other_t = size[mask, lane], size[mask ^ 2, lane]
@@ -154,32 +167,35 @@ def _weigh_masks(counts: Counts, balanced: bool, masks: _Masks, work: Floats) ->
         for lane in range(LANES):
             masks.mass_log_weight[mask, lane] *= size[mask, lane]
             masks.sample_mass[mask & 1, lane] += masks.mass[mask, lane]
-    masks.sample_entropy.fill(LN2 if balanced else 0.0)
     for s in range(2):
         for lane in range(LANES):
             masks.sample_reference[s, lane] = 0.5 if balanced else masks.sample_mass[s, lane]
+            masks.sample_entropy[lane] = LN2 if balanced else 0.0
     if not balanced:
         _add_xlogx(masks.sample_mass, 0, 2, -1.0, masks.sample_entropy, work)
 
 
-@kernel
+@inner
 def _add_joint_xlogx(
     counts: Counts, mask: int, masks: _Masks, known: Floats, out: Floats, work: Floats
 ) -> None:
     """out += sum of p ln p over one mask's rows. Whole counts look n ln n up in `known`."""
     per_mask = len(counts) // MASKS
-    work[2].fill(0)
+    _clear(work[2:3])
     if len(known):
-        for row in range(mask * per_mask, (mask + 1) * per_mask):
+        for first in range(mask * per_mask, (mask + 1) * per_mask, 4):  # they have two levels
             for lane in range(LANES):
-                work[2, lane] += known[np.uint32(counts[row, lane])]
+                total = work[2, lane]
+                for row in range(4):
+                    total += known[np.uint32(counts[np.uint64(first + row), lane])]
+                work[2, lane] = total
     else:
         _add_xlogx(counts, mask * per_mask, (mask + 1) * per_mask, 1.0, work[2], work)
     for lane in range(LANES):
         out[lane] += masks.weight[mask, lane] * work[2, lane] + masks.mass_log_weight[mask, lane]
 
 
-@kernel
+@inner
 def _add_information(
     law: Floats, masks: _Masks, marginal: Floats, out: Floats, work: Floats
 ) -> None:
@@ -194,7 +210,7 @@ def _add_information(
         out[lane] += masks.sample_entropy[lane]
 
 
-@kernel
+@inner
 def _difference_terms(
     law: Floats, masks: _Masks, marginal: Floats, out: Floats, work: Floats
 ) -> None:
@@ -216,7 +232,7 @@ def _difference_terms(
         out[JENSEN_SHANNON, lane] += out[DIFFERENCE, lane] - 2 * masks.sample_entropy[lane]
 
 
-@kernel
+@inner
 def _add_step(
     counts: Counts,
     law: Floats,
@@ -232,9 +248,9 @@ def _add_step(
     `counts` is by (t, s, X) and `law` is that of (given mask, X).
     """
     values = len(law) // 2
-    part = np.empty((2, LANES))  # its mass, and its mass times its information
+    part = work[3:5]  # its mass, and its mass times its information
     for given in range(2):
-        part.fill(0)
+        _clear(part)
         for mask in (given * given_bit, given * given_bit + 3 - given_bit):
             _add_joint_xlogx(counts, mask, masks, known, part[1], work)
             if not balanced:
@@ -249,82 +265,105 @@ def _add_step(
             out[lane] += math.sqrt(2 * part[0, lane] * _resolved(information, 0.0))
 
 
-@kernel
+@inner
 def _resolved(information: float, floor: float) -> float:
     """A square root would blow rounding error up, so a known floor stands in for it."""
     return information if information > RESOLUTION else min(floor, RESOLUTION)
 
 
-@kernel
-def _all_terms(
-    table: Counts,
-    steps: tuple[int, int],
-    groups: int,
+@inner
+def _transpose(table: Counts, counts: Counts) -> None:
+    for first in range(0, table.shape[1], 4):
+        for lane in range(len(table)):
+            for row in range(4):
+                counts[np.uint64(first + row), lane] = table[lane, np.uint64(first + row)]
+
+
+class _Room(NamedTuple):
+    """Space for one tile's intermediate results."""
+
+    twos: Counts  # by (t, s, two losses)
+    pair: Floats
+    marginal: Floats
+    law: Floats
+    work: Floats
+
+
+@inner
+def _tile_terms(
+    counts: Counts,
     to: Marginals,
     balanced: bool,
     known: Floats,
-    terms: Floats,
+    masks: _Masks,
+    room: _Room,
+    out: Floats,
 ) -> None:
     levels, side = to.levels, to.side_levels
-    pairs = levels * levels
-    counts = np.zeros((len(to.seen), LANES), table.dtype)
-    two_losses = np.empty((MASKS * pairs, LANES), table.dtype)
-    with_unseen, seen = two_losses[: MASKS * levels * side], two_losses[: MASKS * side]
-    pair, marginal = np.empty((2 * pairs, LANES)), np.empty((pairs, LANES))
-    law = np.empty((max(2 * pairs, pairs * pairs * to.has_quad), LANES))
-    work = np.empty((3, LANES))
-    rows = np.empty((17, LANES))
+    twos, pair, marginal, law, work = room
+    with_unseen, seen = twos[: MASKS * levels * side], twos[: MASKS * side]
+    _add_rows(counts, to.train_test, twos)
+    _weigh_masks(twos, balanced, masks, work)
+    _add_mean(twos, masks.weight, levels, levels, out[TRAIN])
+    _add_mean(twos, masks.weight, levels, 1, out[TEST])
+    _add_weighted_rows(twos, masks.weight, to.pair, pair)
+    _add_information(pair, masks, marginal, out[PAIR], work)
+    for labels in (to.plus, to.minus):
+        _add_rows(pair, labels, law[: 2 * levels])
+        _add_information(law[: 2 * levels], masks, marginal, out[SIDES], work)
+    _add_rows(pair, to.difference, law[: 4 * levels - 2])
+    _difference_terms(law[: 4 * levels - 2], masks, marginal, out, work)
+    for lane in range(LANES):
+        pinsker = (out[TEST, lane] - out[TRAIN, lane]) ** 2 / 2 if balanced else 0.0
+        out[DIFFERENCE, lane] = _resolved(out[DIFFERENCE, lane], pinsker)
+        out[PAIR, lane] = _resolved(out[PAIR, lane], pinsker)
+        out[SIDES, lane] = _resolved(out[SIDES, lane], 2 * pinsker)
+        out[JENSEN_SHANNON, lane] = _resolved(out[JENSEN_SHANNON, lane], out[HELLINGER, lane])
+    if side == 1:
+        return
+
+    _add_rows(counts, to.seen, seen)
+    _add_mean(seen, masks.weight, side, 1, out[SEEN])
+    _add_rows(counts, to.train_unseen, with_unseen)
+    _add_mean(with_unseen, masks.weight, side, 1, out[UNSEEN])
+    if not to.has_quad:
+        return
+
+    _add_weighted_rows(twos, masks.weight, to.task_step, pair)
+    _add_step(twos, pair, 1, masks, balanced, known, out[TASK_STEP], work)
+    _add_rows(counts, to.test_unseen, twos)
+    _add_weighted_rows(twos, masks.weight, to.sample_step, pair)
+    _add_step(twos, pair, 2, masks, balanced, known, out[SAMPLE_STEP], work)
+
+    _add_weighted_rows(counts, masks.weight, to.quad, law)
+    _add_xlogx(law, 0, len(law), -1.0, out[QUAD], work)
+    for mask in range(MASKS):
+        _add_joint_xlogx(counts, mask, masks, known, out[QUAD], work)
+    if not balanced:
+        _add_xlogx(masks.mass, 0, MASKS, -1.0, out[QUAD], work)
+    for lane in range(LANES):
+        information = out[QUAD, lane] + (2 * LN2 if balanced else 0.0)
+        out[QUAD, lane] = _resolved(information, out[DIFFERENCE, lane])
+
+
+@kernel
+def _all_terms(table: Counts, to: Marginals, balanced: bool, known: Floats, terms: Floats) -> None:
+    """From `table` [groups, rows] to `terms` [term, tile, lane]."""
+    pairs = to.levels * to.levels
+    counts = np.zeros((table.shape[1], LANES), table.dtype)
+    room = _Room(
+        np.empty((MASKS * pairs, LANES), table.dtype),
+        np.empty((2 * pairs, LANES)),
+        np.empty((pairs, LANES)),
+        np.empty((pairs * pairs if to.has_quad else 2 * pairs, LANES)),
+        np.empty((6, LANES)),
+    )
+    rows, out = np.empty((17, LANES)), np.empty((len(terms), LANES))
     masks = _Masks(rows[:4], rows[4:8], rows[8:12], rows[12:14], rows[14:16], rows[16])
-    for tile in range(len(terms)):
-        out, width = terms[tile], min(LANES, groups - tile * LANES)
-        for row in range(len(counts)):
-            source = table[row * steps[0] + tile * LANES * steps[1] :]
-            if steps[1] == 1:
-                for lane in range(width):
-                    counts[row, lane] = source[lane]
-            else:
-                for lane in range(width):
-                    counts[row, lane] = source[np.uint64(lane * steps[1])]
-
-        _add_rows(counts, to.train_test, two_losses)
-        _weigh_masks(two_losses, balanced, masks, work)
-        _add_mean(two_losses, masks.weight, levels, levels, out[TRAIN])
-        _add_mean(two_losses, masks.weight, levels, 1, out[TEST])
-        _add_weighted_rows(two_losses, masks.weight, to.pair, pair)
-        _add_information(pair, masks, marginal, out[PAIR], work)
-        for labels in (to.plus, to.minus):
-            _add_rows(pair, labels, law[: 2 * levels])
-            _add_information(law[: 2 * levels], masks, marginal, out[SIDES], work)
-        _add_rows(pair, to.difference, law[: 4 * levels - 2])
-        _difference_terms(law[: 4 * levels - 2], masks, marginal, out, work)
-        for lane in range(LANES):
-            pinsker = (out[TEST, lane] - out[TRAIN, lane]) ** 2 / 2 if balanced else 0.0
-            out[DIFFERENCE, lane] = _resolved(out[DIFFERENCE, lane], pinsker)
-            out[PAIR, lane] = _resolved(out[PAIR, lane], pinsker)
-            out[SIDES, lane] = _resolved(out[SIDES, lane], 2 * pinsker)
-            out[JENSEN_SHANNON, lane] = _resolved(out[JENSEN_SHANNON, lane], out[HELLINGER, lane])
-        if side == 1:
-            continue
-
-        _add_rows(counts, to.seen, seen)
-        _add_mean(seen, masks.weight, side, 1, out[SEEN])
-        _add_rows(counts, to.train_unseen, with_unseen)
-        _add_mean(with_unseen, masks.weight, side, 1, out[UNSEEN])
-        if not to.has_quad:
-            continue
-
-        _add_weighted_rows(two_losses, masks.weight, to.task_step, pair)
-        _add_step(two_losses, pair, 1, masks, balanced, known, out[TASK_STEP], work)
-        _add_rows(counts, to.test_unseen, two_losses)
-        _add_weighted_rows(two_losses, masks.weight, to.sample_step, pair)
-        _add_step(two_losses, pair, 2, masks, balanced, known, out[SAMPLE_STEP], work)
-
-        _add_weighted_rows(counts, masks.weight, to.quad, law)
-        _add_xlogx(law, 0, len(law), -1.0, out[QUAD], work)
-        for mask in range(MASKS):
-            _add_joint_xlogx(counts, mask, masks, known, out[QUAD], work)
-        if not balanced:
-            _add_xlogx(masks.mass, 0, MASKS, -1.0, out[QUAD], work)
-        for lane in range(LANES):
-            information = out[QUAD, lane] + (2 * LN2 if balanced else 0.0)
-            out[QUAD, lane] = _resolved(information, out[DIFFERENCE, lane])
+    for tile in range(terms.shape[1]):
+        _transpose(table[tile * LANES : (tile + 1) * LANES], counts)
+        _clear(out)
+        _tile_terms(counts, to, balanced, known, masks, room, out)
+        for term in range(len(out)):
+            for lane in range(LANES):
+                terms[term, tile, lane] = out[term, lane]

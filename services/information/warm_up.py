@@ -3,7 +3,7 @@
 import numpy as np
 
 from services.information.bounds import close_bounds, group_sums
-from services.information.counting import count_codes, spread_losses, weight_table
+from services.information.counting import Scale, count_codes, empty_table, spread_losses
 from services.information.tables import TableShape
 from services.information.terms import group_terms
 
@@ -11,12 +11,12 @@ from services.information.terms import group_terms
 def warm_up() -> None:
     """The most common kind of log comes first."""
     shape, codes = TableShape(2, 4), np.zeros((1, 1), np.uint8)
-    counts = np.zeros((shape.rows, 1), np.uint32)
+    counts = empty_table(shape.rows, 1, whole_counts=True)
     count_codes(codes, counts)
     close_bounds(group_sums(group_terms(counts, shape, True)), np.zeros(()))
-    weights = weight_table(shape.rows, 1)
+    weights = empty_table(shape.rows, 1, whole_counts=False)
     for dtype in (np.float32, np.float64):
-        spread_losses([(codes[0], np.zeros((4, 1), dtype))], shape, (0, 1), weights)
+        spread_losses([(codes[0], np.zeros((4, 1), dtype))], shape, Scale(0.0, 1.0), weights)
         group_terms(weights, shape, True)
 
 

@@ -19,7 +19,7 @@ Item = TypeVar("Item")
 # WAL is unsafe on network file systems, which cluster home folders are, and can corrupt before
 # SQLite 3.51.3. A rollback journal is safe in both cases.
 SQLITE_PRAGMAS = (
-    "page_size = 16384",
+    "page_size = 32768",
     "journal_mode = TRUNCATE",
     "synchronous = FULL",
     "fullfsync = ON",
@@ -168,9 +168,14 @@ def _unavailable(error: exc.SQLAlchemyError) -> Unavailable:
 
 
 def insert_if_absent(connection: Connection, table: Table) -> Insert:
-    dialect = sqlite if connection.dialect.name == "sqlite" else postgresql
-    statement: Insert = dialect.insert(table).on_conflict_do_nothing()
-    return statement
+    """It returns the key of each row that it did insert."""
+    return _insert_if_absent(connection.dialect.name, table)
+
+
+@cache
+def _insert_if_absent(dialect: str, table: Table) -> Insert:
+    insert = sqlite.insert if dialect == "sqlite" else postgresql.insert
+    return insert(table).on_conflict_do_nothing().returning(*table.primary_key)
 
 
 def chunks(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:

@@ -60,7 +60,7 @@ def claim(
     while (row := connection.execute(_LOCKED, {"name": name}).first()) is None:
         new = {"name": name, "tasks": tasks, "samples": samples, "runs": 0, "retractions": 0}
         new["config"] = json.dumps(config or {})
-        connection.execute(insert_if_absent(connection, experiments), new)
+        connection.execute(insert_if_absent(connection, experiments), new).all()
     experiment = ExperimentRow(*row)
     fix = "An experiment is one learner at one size. Use another experiment name."
     for field, sent in (("tasks", tasks), ("samples", samples)):

@@ -29,10 +29,6 @@ _MEMBERS = (
         losses.c.step == bindparam("step"),
     )
 )
-_PARTS = select(loss_parts.c.loss_id, loss_parts.c.data).where(
-    loss_parts.c.part == bindparam("part"),
-    loss_parts.c.loss_id.in_(bindparam("ids", expanding=True)),
-)
 
 
 class RunsChanged(Exception):
@@ -103,16 +99,12 @@ def choose_series(
     return loss, step
 
 
-def _natural(text: str) -> tuple[int, str]:
-    """Puts "run-9" before "run-10"."""
-    return len(text), text
-
-
 def series_runs(connection: Connection, experiment: ExperimentRow, loss: str, step: int) -> RunSet:
     """One statement, and so one consistent set."""
     found = connection.execute(_MEMBERS, {"experiment": experiment.id, "loss": loss, "step": step})
-    rows = sorted(found.all(), key=lambda row: _natural(row[0]) + _natural(row[1]))
-    supersamples, names, ids, summaries = zip(*rows, strict=True) if rows else [()] * 4
+    # Shorter ids first, which puts "run-9" before "run-10".
+    rows = sorted([(len(a), a, len(b), b, c, d) for a, b, c, d in found.all()])
+    _, supersamples, _, names, ids, summaries = zip(*rows, strict=True) if rows else [()] * 6
     summary = np.frombuffer(b"".join(summaries), SUMMARY)
     return RunSet(experiment, loss, step, supersamples, names, np.array(ids, np.int64), summary)
 
@@ -127,8 +119,11 @@ def select_runs(database: Database, name: str, query: SeriesQuery) -> RunSet:
 
 
 def read_parts(database: Database, ids: Sequence[int], part: int) -> list[bytes]:
+    # Whole numbers are safe to write into SQL, and binding hundreds costs as much as the read.
+    wanted = f"part = {part:d} AND loss_id IN ({','.join(map(int.__repr__, ids))})"
     with database.read() as connection:
-        found = dict(connection.execute(_PARTS, {"part": part, "ids": ids}).all())
+        rows = connection.exec_driver_sql(f"SELECT loss_id, data FROM loss_parts WHERE {wanted}")
+        found: dict[int, bytes] = dict(rows.all())
     if len(found) < len(ids):
         raise RunsChanged
     return [found[loss_id] for loss_id in ids]

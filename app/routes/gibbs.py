@@ -1,0 +1,5 @@
+"""Gibbs routes."""
+
+from fastapi import APIRouter
+
+router = APIRouter(prefix="/v1", tags=["Gibbs"])

@@ -1,0 +1,5 @@
+"""Trust routes."""
+
+from fastapi import APIRouter
+
+router = APIRouter(prefix="/v1", tags=["Trust"])
