@@ -145,6 +145,40 @@ analysis_results = Table(
     _required("body", Text),
 )
 
+# Apart from `runs`, which have masks: gradients may arrive before a run's losses, or alone.
+gradient_series = Table(
+    "gradient_series",
+    metadata,
+    Column("id", RowId, primary_key=True),
+    _owner("experiment_id", "experiments.id"),
+    _required("supersample", Text),
+    _required("run", Text),
+    _required("update", Text),
+    _required("summary", Text),
+    _required("dimension", BigInteger),
+    Column("query_samples", Integer),
+    Column("inner_steps", Integer),
+    UniqueConstraint("experiment_id", "supersample", "run", "update"),
+    sqlite_autoincrement=True,
+)
+
+gradient_blocks = Table(
+    "gradient_blocks",
+    metadata,
+    _owner("series_id", "gradient_series.id", primary_key=True),
+    Column("stop", Integer, primary_key=True),  # the block holds steps start to stop - 1
+    _required("start", Integer),
+    _required("data", LargeBinary),  # services.gradients.log.Stretch.rows
+)
+
+predictions = Table(
+    "predictions",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _created_at(),
+    _required("body", Text),
+)
+
 tokens = Table(
     "tokens",
     metadata,

@@ -28,6 +28,13 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_table(
+        "predictions",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.DateTime(), nullable=False),
+        sa.Column("body", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_predictions"),
+    )
+    op.create_table(
         "tokens",
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("digest", sa.LargeBinary(), nullable=False),
@@ -58,6 +65,33 @@ def upgrade() -> None:
             "ix_analyses_experiment_id_created_at", ["experiment_id", "created_at"], unique=False
         )
 
+    op.create_table(
+        "gradient_series",
+        sa.Column("id", ROW_ID, nullable=False),
+        sa.Column("experiment_id", ROW_ID, nullable=False),
+        sa.Column("supersample", sa.Text(), nullable=False),
+        sa.Column("run", sa.Text(), nullable=False),
+        sa.Column("update", sa.Text(), nullable=False),
+        sa.Column("summary", sa.Text(), nullable=False),
+        sa.Column("dimension", sa.BigInteger(), nullable=False),
+        sa.Column("query_samples", sa.Integer(), nullable=True),
+        sa.Column("inner_steps", sa.Integer(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["experiment_id"],
+            ["experiments.id"],
+            name="fk_gradient_series_experiment_id",
+            ondelete="CASCADE",
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_gradient_series"),
+        sa.UniqueConstraint(
+            "experiment_id",
+            "supersample",
+            "run",
+            "update",
+            name="uq_gradient_series_experiment_id_supersample_run_update",
+        ),
+        sqlite_autoincrement=True,
+    )
     op.create_table(
         "runs",
         sa.Column("id", ROW_ID, nullable=False),
@@ -98,6 +132,20 @@ def upgrade() -> None:
             ondelete="CASCADE",
         ),
         sa.PrimaryKeyConstraint("analysis_id", "kind", name="pk_analysis_results"),
+    )
+    op.create_table(
+        "gradient_blocks",
+        sa.Column("series_id", ROW_ID, nullable=False),
+        sa.Column("stop", sa.Integer(), nullable=False),
+        sa.Column("start", sa.Integer(), nullable=False),
+        sa.Column("data", sa.LargeBinary(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["series_id"],
+            ["gradient_series.id"],
+            name="fk_gradient_blocks_series_id",
+            ondelete="CASCADE",
+        ),
+        sa.PrimaryKeyConstraint("series_id", "stop", name="pk_gradient_blocks"),
     )
     op.create_table(
         "losses",

@@ -67,6 +67,11 @@ def claim(
         if (fixed := getattr(experiment, field)) != sent:
             detail = f"The upload has {sent} {field}, but the experiment has {fixed}."
             raise Conflict(detail, field, fix)
+    if config and experiment.roles is None and experiment.config == "{}":
+        # Only gradients without a config came before.
+        experiment = experiment._replace(config=json.dumps(config))
+        own = update(experiments).filter_by(id=experiment.id)
+        connection.execute(own, {"config": experiment.config})
     if config is not None and (found := _difference(json.loads(experiment.config), config)):
         key, stored, given = found
         raise Conflict(f"{key} is {given}, but in the experiment it is {stored}.", key, fix)

@@ -7,11 +7,11 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Connection, bindparam, delete, func, select, update
+from sqlalchemy import Connection, Table, bindparam, delete, func, select, update
 
 from models.common import Paging
 from models.experiments import RunId, RunPage, SeriesQuery
-from models.tables import experiments, loss_parts, losses, runs
+from models.tables import experiments, gradient_series, loss_parts, losses, runs
 from services.errors import Invalid, NotFound, listed, shown
 from services.information.tables import ROLES
 from services.logs.log import Array, Bits
@@ -167,12 +167,22 @@ def list_runs(database: Database, name: str, paging: Paging) -> RunPage:
 
 
 def retract_run(database: Database, name: str, which: RunId) -> None:
-    """Removes the run under every loss name and step."""
+    """Removes the run under every loss name and step, and its gradients."""
     with database.write() as connection:
         owner = find(connection, name, lock=True).id
-        own = delete(runs).filter_by(experiment_id=owner, **which.model_dump())
-        if not connection.execute(own).rowcount:
-            detail = f"Supersample {shown(which.supersample)} has no run {shown(which.run)}."
-            raise NotFound(detail, "run", "GET the experiment's runs to see their ids.")
-        counts = {"runs": experiments.c.runs - 1, "retractions": experiments.c.retractions + 1}
-        connection.execute(update(experiments).filter_by(id=owner).values(counts))
+        had_gradients = delete_run(connection, gradient_series, owner, which)
+        if delete_run(connection, runs, owner, which):
+            counts = {"runs": experiments.c.runs - 1, "retractions": experiments.c.retractions + 1}
+            connection.execute(update(experiments).filter_by(id=owner).values(counts))
+        elif not had_gradients:
+            raise no_such_run(which, "runs")
+
+
+def delete_run(connection: Connection, table: Table, experiment: int, which: RunId) -> bool:
+    own = delete(table).filter_by(experiment_id=experiment, **which.model_dump())
+    return bool(connection.execute(own).rowcount)
+
+
+def no_such_run(which: RunId, listing: str) -> NotFound:
+    detail = f"Supersample {shown(which.supersample)} has no run {shown(which.run)}."
+    return NotFound(detail, "run", f"GET the experiment's {listing} to see their ids.")
