@@ -16,7 +16,7 @@ from app.middleware.bodies import Bodies
 from app.middleware.observe import Observe
 from app.middleware.paths import Prefixed
 from app.problems import errors, handle_errors
-from app.routes import analyses, experiments, gibbs, gradients, health, trust
+from app.routes import analyses, comparison, experiments, gibbs, gradients, health, trust
 from app.settings import Settings, read_settings
 from app.state import State
 from services.information.warm_up import warm_up
@@ -43,7 +43,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
     )
     app.state.metabound = state
-    for module in (experiments, analyses, trust, gibbs, gradients):
+    for module in (experiments, analyses, comparison, trust, gibbs, gradients):
         app.include_router(module.router, responses=errors(400, 401, 403, 404, 413, 422, 503))
     app.include_router(health.router)
     handle_errors(app)

@@ -105,6 +105,11 @@ class Units(BaseModel):
     )
 
 
+class Methods(BaseModel):
+    text: str
+    references: list[str]
+
+
 class AnalysisEntry(BaseModel):
     id: str
     created_at: datetime

@@ -2,10 +2,10 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
-from models.analyses import Options
-from models.common import Name, Text
+from models.analyses import Options, Report, Scope
+from models.common import Caution, Name, Text
 
 MAX_ROWS = 200
 
@@ -28,3 +28,53 @@ class ComparisonQuery(Options):
         "auto", description="`auto` estimates missing limits if there are at most 10 rows"
     )
     format: Format = "json"
+
+
+class Estimate(BaseModel):
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+
+class Row(Report):
+    tags: dict[str, bool | int | float | str]
+    runs_per_supersample: float
+    limit: dict[str, Estimate] | None = Field(
+        description="Each bound's estimated value at unlimited runs; null if not yet estimated"
+    )
+    marks: list[str] = Field(description="Why this row cannot be fairly compared with the others")
+
+
+class Difference(BaseModel):
+    """A row minus the first row, with 95% intervals."""
+
+    experiment: str
+    analysis: str
+    baseline: str
+    paired: bool = Field(description="The two share their supersamples and masks")
+    test: Estimate
+    gap: Estimate
+    meaning: str
+
+
+class Point(BaseModel):
+    at: dict[str, float] = Field(description="Its tasks, samples, and gamma or step")
+    values: dict[str, float]
+
+
+class Overlay(BaseModel):
+    """A Gibbs prediction or a gradient bound."""
+
+    kind: Literal["prediction", "gradients"]
+    source: str = Field(description="The prediction's id, or the experiment")
+    label: str
+    points: list[Point]
+
+
+class Comparison(BaseModel):
+    scope: Scope | None = Field(description="Null if stored analyses of several scopes were named")
+    rows: list[Row]
+    differences: list[Difference]
+    overlays: list[Overlay]
+    warnings: list[Caution]
+    permalink: str = Field(description="Asks for these same analyses again, by their ids")

@@ -6,9 +6,10 @@ from fastapi import APIRouter, Body, Query, Response
 
 from app.routes.common import ExperimentName, StoredId
 from app.state import Server
-from models.analyses import AnalysisPage, Options, Report, Units
+from models.analyses import AnalysisPage, Methods, Options, Report, Units
 from models.common import Input, Paging
 from services.analysis.analyse import analyse
+from services.analysis.methods import methods
 from services.storage import analyses
 
 router = APIRouter(prefix="/v1", tags=["Analyses"])
@@ -61,3 +62,9 @@ def get_analysis(analysis_id: StoredId, server: Server) -> Report:
 def get_supersamples(analysis_id: StoredId, server: Server) -> Units:
     """The risks, gaps and bounds of each supersample."""
     return analyses.get_units(server.database, analysis_id)
+
+
+@router.get("/analyses/{id}/methods")
+def get_methods(analysis_id: StoredId, server: Server) -> Methods:
+    """A paragraph for a paper's methods section."""
+    return methods(analyses.get_report(server.database, analysis_id))

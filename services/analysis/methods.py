@@ -1,0 +1,56 @@
+"""A paragraph, with citations, that says how a report's numbers were made."""
+
+from models.analyses import Methods, Report
+
+GROUPS = {
+    "conditional": "for each task and sample pair of each supersample, over its runs",
+    "unconditional": "for each task and sample pair, over all runs and supersamples",
+    "pooled": "from all losses pooled and symmetrised, so that it depends on their histogram alone",
+}
+ESTIMATORS = {
+    "balanced": "the empirical law, reweighted to give each observed mask value equal mass",
+    "plugin": "the plug-in estimator",
+}
+REFERENCES = {
+    "Wen et al. 2025": "Wen et al. (2025), arXiv:2501.15559.",
+    "Hellström & Durisi 2022": "Hellström and Durisi (2022), on evaluated CMI.",
+    "Dong et al. 2025": "Dong et al. (2025), on the binary Jensen-Shannon bound.",
+    "Wang & Mao 2024": "Wang and Mao (2024), on bounds by conditional f-information.",
+}
+
+
+def methods(report: Report) -> Methods:
+    data = "one supersample" if report.supersamples == 1 else f"{report.supersamples} supersamples"
+    sentences = [
+        f"We used the supersample protocol of Wen et al. (2025), with {report.tasks} task pairs and "
+        f"{report.samples} sample pairs per task, and {report.runs} training runs over {data}."
+    ]
+    if report.loss_range:
+        sentences.append(
+            "Losses were clipped to [{:g}, {:g}]".format(*report.loss_range)
+            + f", which changed {100 * report.share_clipped:.2g}% of them."
+        )
+    if report.bounds and "variance" not in report.bounds:  # it applies exactly to 0/1 losses
+        sentences.append(
+            f"Each loss was spread over the nearest two of {report.levels} equally spaced levels, "
+            "with weights that keep its mean."
+        )
+    if report.bounds:
+        sentences += [
+            f"Mutual information between losses and masks was estimated {GROUPS[report.scope]}, "
+            f"using {ESTIMATORS[report.estimator]}.",
+            "The square-root, binary-KL and fast-rate bounds follow Wen et al. (2025), the last with "
+            "sharp, optimised constants; further bounds follow Hellström and Durisi (2022), Wang "
+            "and Mao (2024) and Dong et al. (2025).",
+            "They are estimates of bounds on the expected gap, not confidence bounds.",
+        ]
+    if report.intervals:
+        unit = (
+            "runs, given the supersample" if report.uncertainty.across == "runs" else "supersamples"
+        )
+        sentences.append(f"Risks and gaps have 95% intervals across {unit}.")
+    sentences.append(
+        f"All values are from metabound (method version {report.method_version}, analysis {report.id})."
+    )
+    cited = list(REFERENCES.values())
+    return Methods(text=" ".join(sentences), references=cited if report.bounds else cited[:1])

@@ -1,0 +1,1 @@
+"""Several analyses side by side, and their export for a paper."""

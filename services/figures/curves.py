@@ -1,0 +1,213 @@
+"""The comparison figure: gap and bounds in a panel per group, and test risk beside them."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.ticker import FormatStrFormatter, MaxNLocator
+
+from models.comparison import Comparison, Estimate, Overlay, Row
+from services.comparison.layout import Layout, estimate_of, position
+from services.errors import Invalid, listed
+from services.figures.canvas import (
+    COLOURS,
+    DASHES,
+    INK,
+    MARKERS,
+    MUTED,
+    drawable,
+    new_figure,
+    shortened,
+    written,
+)
+
+MAX_PANELS = 12
+OVERLAY_COLOURS = ("#6A3D9A", "#8C510A", "#01665E", "#666666")
+GROUP_COLOURS = (INK, "#6A3D9A", "#8C510A", "#999999")
+Style = dict[str, Any]
+Points = list[tuple[float, Estimate]]
+
+
+def _style(index: int, colours: Sequence[str] = COLOURS) -> Style:
+    return {
+        "color": colours[index % len(colours)],
+        "marker": MARKERS[index % len(MARKERS)],
+        "linestyle": (0, DASHES[index % len(DASHES)]),
+    }
+
+
+GAP_STYLE: Style = {"color": INK, "marker": "o", "linestyle": "-"}
+
+
+class Drawing:
+    """One figure. Names run down the side, so without a numeric x the axes are exchanged."""
+
+    def __init__(self, comparison: Comparison, layout: Layout, image_format: str) -> None:
+        self.comparison, self.layout, self.format = comparison, layout, image_format
+        names = dict.fromkeys(position(row, layout) for row in comparison.rows)
+        self.places = {} if layout.numeric else {name: k for k, name in enumerate(names)}
+
+    def text(self, value: object) -> str:
+        return drawable(shortened(str(value)), self.format)
+
+    def place(self, row: Row) -> float:
+        at = position(row, self.layout)
+        return float(self.places.get(at, at))
+
+    def measured(
+        self, axes: Axes, rows: list[Row], name: str, label: str, style: Style, shift: float
+    ) -> None:
+        found = [(self.place(row), estimate_of(row, name)) for row in rows]
+        self.series(axes, [(x, e) for x, e in found if e], label, style, shift)
+        for row, (x, estimate) in zip(rows, found, strict=True):
+            if row.marks and estimate and name in ("gap", "test"):
+                at = (x, estimate.value) if self.layout.numeric else (estimate.value, x + shift)
+                axes.annotate("†", at, (4, 3), textcoords="offset points")
+
+    def series(self, axes: Axes, points: Points, label: str, style: Style, shift: float) -> None:
+        xs, ys = [x for x, _ in points], [e.value for _, e in points]
+        lows, highs = (
+            [math.nan if (v := getattr(e, end)) is None else v for _, e in points]
+            for end in ("low", "high")
+        )
+        joined = len(set(xs)) == len(xs) > 1
+        if not self.layout.numeric:
+            xs = [x + shift for x in xs]
+            axes.hlines(xs, lows, highs, color=style["color"], alpha=0.45)
+            axes.plot(ys, xs, label=label, **style | {"linestyle": "none"})
+        elif joined:
+            axes.fill_between(xs, lows, highs, color=style["color"], alpha=0.14, linewidth=0)
+            axes.plot(xs, ys, label=label, markevery=max(1, len(xs) // 15), **style)
+        else:
+            axes.vlines(xs, lows, highs, color=style["color"], alpha=0.45)
+            axes.plot(xs, ys, label=label, **style | {"linestyle": "none"})
+
+    def overlay_places(
+        self, overlay: Overlay, rows: list[Row]
+    ) -> list[tuple[float, dict[str, float]]]:
+        """Along x where the overlay has it, and otherwise beside each row of the same size."""
+        x, points = self.layout.x, overlay.points
+        if self.layout.numeric and all(x in point.at for point in points):
+            return sorted(((point.at[x], point.values) for point in points), key=lambda p: p[0])
+        if not self.comparison.rows:
+            return [(0, point.values) for point in points]
+        found = []
+        for row in rows:
+            same = [
+                p for p in points if (p.at["tasks"], p.at["samples"]) == (row.tasks, row.samples)
+            ]
+            if overlay.kind == "gradients":  # its last point is the bound after all training
+                same = same[-1:] if row.experiment == overlay.source else []
+            found += [(self.place(row), point.values) for point in same]
+        return found
+
+    def overlays(self, axes: Axes, rows: list[Row], risks: bool) -> None:
+        index = 0
+        for overlay in self.comparison.overlays:
+            places = self.overlay_places(overlay, rows)
+            names = dict.fromkeys(name for point in overlay.points for name in point.values)
+            for name in (name for name in names if (name == "test") == risks):
+                points = [
+                    (x, Estimate(value=values[name])) for x, values in places if name in values
+                ]
+                style = _style(index, OVERLAY_COLOURS) | {"markerfacecolor": "white"}
+                label = f"{drawable(overlay.label, self.format)}: {'test risk' if risks else name}"
+                if points:
+                    self.series(axes, points, label, style, 0.3)
+                index += 1
+
+    def finish(self, axes: Axes, title: str, quantity: str) -> None:
+        axes.set_title(self.text(title), loc="left")
+        if not self.layout.numeric:
+            axes.set_yticks(list(self.places.values()), [self.text(name) for name in self.places])
+            axes.set_ylim(max(len(self.places), 1) - 0.5, -0.5)
+            axes.set_xlabel(quantity)
+            axes.set_xlim(left=min(0, axes.dataLim.x0 * 1.05))
+            axes.grid(axis="x")
+            if axes.get_subplotspec().is_first_col():  # type: ignore[union-attr]
+                axes.set_ylabel("" if self.layout.x == "experiment" else self.text(self.layout.x))
+            else:
+                axes.tick_params(labelleft=False)
+            return
+        axes.set(xlabel=self.text(self.layout.x.removeprefix("tag:")), ylabel=quantity)
+        axes.grid(axis="y")
+        ticks = sorted({self.place(row) for row in self.comparison.rows})
+        low, high = axes.dataLim.intervalx
+        if low > 0 and high >= 8 * low and self.layout.x != "step":
+            axes.set_xscale("log")
+            axes.xaxis.set_major_formatter(FormatStrFormatter("%g"))
+            axes.tick_params(which="minor", labelbottom=False)
+        elif self.layout.x in ("tasks", "samples", "step"):
+            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        if 1 < len(ticks) <= 7 and (low, high) == (ticks[0], ticks[-1]) and self.layout.x != "step":
+            axes.set_xticks(ticks)
+            axes.minorticks_off()
+
+    def caption(self) -> str:
+        rows, parts = self.comparison.rows, []
+        if any(row.intervals for row in rows):
+            given = ", given the supersample where there is one only"
+            single = any(row.uncertainty.across == "runs" for row in rows)
+            parts.append(f"Gap and test risk: 95% intervals{given * single}.")
+        if self.layout.bounds and rows:
+            ranges = any(bound.spread for row in rows for bound in row.bounds.values())
+            scope = self.comparison.scope or "mixed"
+            parts.append(
+                f"Bounds: {scope}-scope estimates{', with their range over supersamples' * ranges}."
+            )
+        if marks := dict.fromkeys(shortened(mark, 70) for row in rows for mark in row.marks):
+            parts.append(f"† Not comparable: {listed(marks, 4)}.")
+        return drawable(" ".join(parts), self.format)
+
+
+def comparison_figure(comparison: Comparison, layout: Layout, image_format: str) -> bytes:
+    groups, drawing = layout.groups, Drawing(comparison, layout, image_format)
+    if len(groups) >= MAX_PANELS:
+        detail = f"A figure holds {MAX_PANELS - 1} groups, and this has {len(groups)}."
+        raise Invalid(detail, "group", "Group by another tag, or choose fewer experiments.")
+    panels = len(groups) + 1
+    columns = 2 if panels in (2, 4) else 3
+    lines = math.ceil(panels / columns)
+    height = 2.7 if layout.numeric else min(0.9 + 0.34 * max(len(drawing.places), 2), 60 / lines)
+    width = (7.6 if columns == 2 else 9.6) + (not layout.numeric)
+    with new_figure(width, lines * height + 0.8) as figure:
+        *gap_axes, risk_axes = (figure.add_subplot(lines, columns, k + 1) for k in range(panels))
+        steps = 0.6 / (len(layout.bounds) + 1)
+        for index, (axes, (title, rows)) in enumerate(zip(gap_axes, groups.items(), strict=True)):
+            if rows:
+                drawing.measured(axes, rows, "gap", "gap", GAP_STYLE, -0.25)
+                style = GAP_STYLE if not index else _style(index - 1, GROUP_COLOURS[1:])
+                drawing.measured(risk_axes, rows, "test", drawing.text(title), style, 0.08 * index)
+            for k, name in enumerate(layout.bounds if rows else ()):
+                drawing.measured(axes, rows, name, name, _style(k), -0.25 + steps * (k + 1))
+            drawing.overlays(axes, rows, risks=False)
+            drawing.finish(axes, title, "gap and bounds")
+            if index:
+                (axes.sharey if layout.numeric else axes.sharex)(gap_axes[0])
+        drawing.overlays(risk_axes, comparison.rows, risks=True)
+        drawing.finish(risk_axes, "", "test risk")
+        top = max(axes.dataLim.y1 if layout.numeric else axes.dataLim.x1 for axes in gap_axes)
+        bottom = min(
+            0, *(axes.dataLim.y0 if layout.numeric else axes.dataLim.x0 for axes in gap_axes)
+        )
+        if bottom < top:
+            margin = 0.05 * (top - bottom)
+            limits = gap_axes[0].set_ylim if layout.numeric else gap_axes[0].set_xlim
+            limits(bottom and bottom - margin, top + margin)
+
+        # Labels are passed by hand, or matplotlib would hide those that start with "_".
+        named = [line for line in risk_axes.lines if not str(line.get_label()).startswith("_child")]
+        if named:
+            risk_axes.legend(named, [str(line.get_label()) for line in named], fontsize=8)
+        legend = {str(line.get_label()): line for axes in gap_axes for line in axes.lines}
+        longest = max(map(len, legend), default=1)
+        across = max(1, min(len(legend), int(width * 12 / (longest + 8))))
+        figure.legend(
+            legend.values(), legend, loc="outside upper center", ncols=across, handlelength=3
+        )
+        if caption := drawing.caption():
+            wrapped = textwrap.fill(caption, int(width * 18))
+            figure.supxlabel(wrapped, fontsize=7.5, color=MUTED, x=0.01, ha="left")
+        return written(figure, image_format, f"metabound {comparison.permalink}")
