@@ -18,6 +18,11 @@ def checked_text(text: str) -> str:
     return text
 
 
+def checked_label(text: str) -> str:
+    """Ids and loss names that look the same are the same, however they were typed or pasted."""
+    return checked_text(unicodedata.normalize("NFC", text).replace("\xa0", " ").strip())
+
+
 def _checked_name(name: str) -> str:
     if "/" in name or name in (".", ".."):
         raise ValueError("must be usable as one part of a URL's path: no '/', and not '.' or '..'")
@@ -25,6 +30,7 @@ def _checked_name(name: str) -> str:
 
 
 Text = Annotated[str, Field(min_length=1, max_length=MAX_TEXT), AfterValidator(checked_text)]
+Label = Annotated[Text, AfterValidator(checked_label)]
 Name = Annotated[Text, AfterValidator(_checked_name)]
 Step = Annotated[int, Field(ge=0, le=MAX_STEP)]
 

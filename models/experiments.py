@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, StrictBool, StrictFloat, StrictInt, model_validator
 
-from models.common import Input, Paging, Risks, Step, Text
+from models.common import Input, Label, Paging, Risks, Step, Text
 
 MAX_TAGS = 100
 MAX_PLANNED_RUNS = 1_000_000
@@ -74,9 +74,9 @@ class ExperimentPage(BaseModel):
 
 
 class UploadQuery(Input):
-    supersample: Text | None = Field(None, description="For a file that does not hold it")
-    run: Text | None = Field(None, description="The id of a single run")
-    loss: Text | None = Field(None, description="The loss's name; `loss` by default")
+    supersample: Label | None = Field(None, description="For a file that does not hold it")
+    run: Label | None = Field(None, description="The id of a single run")
+    loss: Label | None = Field(None, description="The loss's name; `loss` by default")
     step: Step | None = Field(None, description="The training step; 0 by default")
 
 
@@ -87,7 +87,7 @@ class UploadResult(BaseModel):
 
 
 class SeriesQuery(Input):
-    loss: Text | None = Field(None, description="Required if there are several loss names")
+    loss: Label | None = Field(None, description="Required if there are several loss names")
     step: Step | None = Field(None, description="By default the last, if all runs have it")
 
 
@@ -97,8 +97,8 @@ class ExportQuery(SeriesQuery):
 
 
 class RunId(Input):
-    supersample: Text
-    run: Text
+    supersample: Label
+    run: Label
 
 
 class RunLosses(BaseModel):

@@ -11,18 +11,21 @@ ESTIMATORS = {
     "balanced": "the empirical law, reweighted to give each observed mask value equal mass",
     "plugin": "the plug-in estimator",
 }
-REFERENCES = {
-    "Wen et al. 2025": "Wen et al. (2025), arXiv:2501.15559.",
-    "Hellström & Durisi 2022": "Hellström and Durisi (2022), on evaluated CMI.",
-    "Dong et al. 2025": "Dong et al. (2025), on the binary Jensen-Shannon bound.",
-    "Wang & Mao 2024": "Wang and Mao (2024), on bounds by conditional f-information.",
-}
+REFERENCES = [
+    "Wen et al. Towards Sharper Information-theoretic Generalization Bounds for Meta-Learning. "
+    "arXiv:2501.15559v1, 2025.",
+    "Hellström and Durisi. Evaluated CMI Bounds for Meta Learning: Tightness and Expressiveness. "
+    "NeurIPS 2022.",
+    "Wang and Mao. Generalization Bounds via Conditional f-Information. NeurIPS 2024.",
+    "Dong, Guo, Gong, Wen and Li. Exactly Tight Information-theoretic Generalization Bounds via "
+    "Binary Jensen-Shannon Divergence. ICML 2025.",
+]
 
 
 def methods(report: Report) -> Methods:
     data = "one supersample" if report.supersamples == 1 else f"{report.supersamples} supersamples"
     sentences = [
-        f"We used the supersample protocol of Wen et al. (2025), with {report.tasks} task pairs and "
+        f"We used the supersample protocol of Wen et al. (2025), with {report.tasks} task pairs, "
         f"{report.samples} sample pairs per task, and {report.runs} training runs over {data}."
     ]
     if report.loss_range:
@@ -39,9 +42,9 @@ def methods(report: Report) -> Methods:
         sentences += [
             f"Mutual information between losses and masks was estimated {GROUPS[report.scope]}, "
             f"using {ESTIMATORS[report.estimator]}.",
-            "The square-root, binary-KL and fast-rate bounds follow Wen et al. (2025), the last with "
-            "sharp, optimised constants; further bounds follow Hellström and Durisi (2022), Wang "
-            "and Mao (2024) and Dong et al. (2025).",
+            "The square-root, binary-KL and fast-rate bounds follow Wen et al. (2025), the last "
+            "with sharp, optimised constants; further bounds follow Hellström and Durisi (2022), "
+            "Wang and Mao (2024) and Dong et al. (2025).",
             "They are estimates of bounds on the expected gap, not confidence bounds.",
         ]
     if report.intervals:
@@ -50,7 +53,6 @@ def methods(report: Report) -> Methods:
         )
         sentences.append(f"Risks and gaps have 95% intervals across {unit}.")
     sentences.append(
-        f"All values are from metabound (method version {report.method_version}, analysis {report.id})."
+        f"Values are from metabound (method version {report.method_version}, analysis {report.id})."
     )
-    cited = list(REFERENCES.values())
-    return Methods(text=" ".join(sentences), references=cited if report.bounds else cited[:1])
+    return Methods(text=" ".join(sentences), references=REFERENCES[: None if report.bounds else 1])

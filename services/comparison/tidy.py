@@ -11,7 +11,8 @@ from services.comparison.layout import estimate_of
 
 COLUMNS = (
     "experiment", "analysis", "tasks", "samples", "loss", "loss_low", "loss_high", "step", "scope",
-    "estimator", "levels", "supersample", "runs", "kind", "quantity", "value", "low", "high", "marks",
+    "estimator", "levels", "supersample", "runs", "kind", "quantity", "value", "low", "high",
+    "marks",
 )  # fmt: skip
 
 

@@ -10,6 +10,7 @@ from functools import cache
 import matplotlib
 from matplotlib import font_manager
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 # Okabe and Ito's colours. Markers and dashes repeat the distinction for print.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -25,7 +26,6 @@ matplotlib.rcdefaults()  # a user's matplotlibrc could hand labels to TeX
 matplotlib.rcParams.update(
     {
         "text.parse_math": False,
-        "pdf.fonttype": 42,  # publishers refuse Type 3
         "svg.fonttype": "none",
         "svg.hashsalt": "metabound",
         "font.family": [*FONTS, "sans-serif"],
@@ -55,9 +55,9 @@ def shortened(text: str, most: int = 40) -> str:
 
 
 @cache
-def _glyphs() -> frozenset[int]:
-    fonts = (font_manager.get_font(font_manager.findfont(name)) for name in FONTS)
-    return frozenset({ord("\n")}).union(*(font.get_charmap() for font in fonts))
+def _glyphs(fonts: tuple[str, ...] = tuple(FONTS)) -> frozenset[int]:
+    found = (font_manager.get_font(font_manager.findfont(name)) for name in fonts)
+    return frozenset({ord("\n")}).union(*(font.get_charmap() for font in found))
 
 
 def drawable(text: str, image_format: str) -> str:
@@ -73,6 +73,10 @@ def written(figure: Figure, image_format: str, source: str) -> bytes:
         "pdf": {"Subject": source, "CreationDate": None},
         "png": {"Description": source},
     }
+    # Publishers refuse Type 3 fonts, but matplotlib embeds the usual CJK fonts validly only so.
+    letters = {ord(c) for text in figure.findobj(Text) for c in text.get_text()}
+    font_type = 42 if letters <= _glyphs((FONTS[0],)) else 3
     buffer = io.BytesIO()
-    figure.savefig(buffer, format=image_format, dpi=200, metadata=metadata[image_format])
+    with matplotlib.rc_context({"pdf.fonttype": font_type}):
+        figure.savefig(buffer, format=image_format, dpi=200, metadata=metadata[image_format])
     return buffer.getvalue()

@@ -73,16 +73,17 @@ class Drawing:
             for end in ("low", "high")
         )
         joined = len(set(xs)) == len(xs) > 1
+        apart: Style = style | {"linestyle": "none"}
         if not self.layout.numeric:
             xs = [x + shift for x in xs]
             axes.hlines(xs, lows, highs, color=style["color"], alpha=0.45)
-            axes.plot(ys, xs, label=label, **style | {"linestyle": "none"})
+            axes.plot(ys, xs, label=label, **apart)
         elif joined:
             axes.fill_between(xs, lows, highs, color=style["color"], alpha=0.14, linewidth=0)
             axes.plot(xs, ys, label=label, markevery=max(1, len(xs) // 15), **style)
         else:
             axes.vlines(xs, lows, highs, color=style["color"], alpha=0.45)
-            axes.plot(xs, ys, label=label, **style | {"linestyle": "none"})
+            axes.plot(xs, ys, label=label, **apart)
 
     def overlay_places(
         self, overlay: Overlay, rows: list[Row]
@@ -126,6 +127,9 @@ class Drawing:
             axes.set_xlabel(quantity)
             axes.set_xlim(left=min(0, axes.dataLim.x0 * 1.05))
             axes.grid(axis="x")
+            for place in list(self.places.values())[::2]:
+                axes.axhspan(place - 0.5, place + 0.5, color="#f4f4f4", linewidth=0, zorder=0)
+            axes.tick_params(axis="y", length=0)
             if axes.get_subplotspec().is_first_col():  # type: ignore[union-attr]
                 axes.set_ylabel("" if self.layout.x == "experiment" else self.text(self.layout.x))
             else:
@@ -134,7 +138,14 @@ class Drawing:
         axes.set(xlabel=self.text(self.layout.x.removeprefix("tag:")), ylabel=quantity)
         axes.grid(axis="y")
         ticks = sorted({self.place(row) for row in self.comparison.rows})
-        low, high = axes.dataLim.intervalx
+        swept = [
+            p.at[self.layout.x]
+            for o in self.comparison.overlays
+            for p in o.points
+            if self.layout.x in p.at
+        ]
+        low, high = min(ticks + swept, default=0), max(ticks + swept, default=0)
+        axes.update_datalim([(low, 0), (high, 0)])  # every panel spans the same x, and shows 0
         if low > 0 and high >= 8 * low and self.layout.x != "step":
             axes.set_xscale("log")
             axes.xaxis.set_major_formatter(FormatStrFormatter("%g"))

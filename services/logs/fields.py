@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from models.analyses import MAX_LOSS
-from models.common import MAX_STEP, checked_text
+from models.common import MAX_STEP, checked_label
 from services.errors import Invalid, TooLarge, at, listed, shown
 from services.logs.limits import MAX_CONFIG_BYTES, MAX_CONFIG_DEPTH, MAX_RUNS, check_decoded
 from services.logs.log import Array, Bits
@@ -140,7 +140,7 @@ def identifier(value: Any, field: str, position: tuple[int, ...] = ()) -> str:
             value = value.decode()
         if isinstance(value, bool) or not isinstance(value, int | str):
             raise ValueError("must be text or a whole number")
-        return checked_text(str(value))
+        return checked_label(str(value))
     except ValueError as error:
         detail = f"{at(field, position)} is {shown(value)}: {error}."
         raise Invalid(detail, field, None, position or None) from error

@@ -9,8 +9,12 @@ from services.logs.fields import read_fields
 from services.logs.log import Log
 from services.logs.validate import KEYS, validate
 
-SEND_A_FILE = "Send an .npz or JSON log as the body: curl --data-binary @log.npz."
+SEND_A_FILE = "Send the file itself as the body: curl --data-binary @log.npz."
+_JSON = re.compile(rb"[\s\0\xbb\xbf\xef\xfe\xff]*[{\[]")  # past a byte-order mark
 _MISTAKES = {
+    rb"\xd0\xcf\x11\xe0|PK(?s:.{0,2000})(\[Content_Types\]|xl/)": (
+        "The body is a workbook. Save its sheet as CSV."
+    ),
     rb"\s*\Z": "The body is empty.",
     rb"\x93NUMPY": "The body is a single .npy array, which has no masks.",
     rb"\x80[\x02-\x05]": "The body is a pickle, which is never loaded.",
@@ -23,4 +27,10 @@ def read_logs(body: bytes, query: Mapping[str, Any]) -> list[Log]:
     for start, detail in _MISTAKES.items():
         if re.match(start, body):
             raise Invalid(detail, "body", SEND_A_FILE)
-    return [validate(read_fields(body, KEYS), query)]
+    if body.startswith(b"PK\x03\x04") or _JSON.match(body):
+        return [validate(read_fields(body, KEYS), query)]
+    # Arrow is large, and most servers never see a table.
+    from services.logs.tables import assemble, delimited, parquet
+
+    read = parquet.read_parquet if body.startswith(b"PAR1") else delimited.read_delimited
+    return assemble.to_logs(read(body), query)

@@ -68,3 +68,20 @@ def pair_log(log):
     first = log["sample_mask"][:, None, :] == 0
     pairs = np.stack([np.where(first, train, test), np.where(first, test, train)], axis=-1)
     return rest | {"loss_pairs": pairs}
+
+
+def as_frame(log, full=True):
+    """A pandas table with a row for each cell and run."""
+    import pandas
+
+    train = role(log, 0, 0)
+    k, i, j = np.indices(train.shape).reshape(3, -1)
+    columns = {"supersample": log["supersample"][k], "run": log["run"][k], "task": i, "sample": j}
+    columns |= {"task_mask": log["task_mask"][k, i], "sample_mask": log["sample_mask"][k, j]}
+    losses = {"train_loss": train, "test_loss": role(log, 1, 1)}
+    if full:
+        losses |= {
+            "seen_task_test_loss": role(log, 0, 1),
+            "unseen_task_train_loss": role(log, 1, 0),
+        }
+    return pandas.DataFrame(columns | {name: values.ravel() for name, values in losses.items()})

@@ -1,0 +1,1 @@
+"""Logs as tables with a row for each cell and run: CSV, TSV and Parquet."""
