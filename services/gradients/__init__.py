@@ -1,0 +1,1 @@
+"""Bounds for noisy iterative learners, from summaries of their gradients."""
