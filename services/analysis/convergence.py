@@ -1,0 +1,122 @@
+"""An analysis's noise floors, curves and limits, computed once and stored."""
+
+import numpy as np
+
+from models.analyses import Report
+from models.trust import Convergence, CurvePoint, Limit
+from services.analysis import advice
+from services.analysis.subsample import read_sample
+from services.analysis.tally import UNIT_RANGE
+from services.backend import Backend
+from services.convergence.limit import estimate_limit
+from services.convergence.panels import Floats, Sample
+from services.convergence.resampling import curve, share_of, shuffled_bounds
+from services.information.bounds import BOUNDS
+from services.storage.analyses import find_result, get_report, runs_of, store_result
+from services.storage.consistency import on_consistent_runs
+from services.storage.database import Database
+from services.storage.runs import RunSet
+
+# Raise it with any change to these numbers, so that stored ones are not reused.
+METHOD_VERSION = 1
+KIND = f"convergence-{METHOD_VERSION}"
+SEED = 0
+LEAST_RUNS = 8  # with fewer, an example has not been seen twice in each role
+LEAST_POOLED_RUNS = 4
+NOT_FAIR_RUNS = ("repeated_masks", "biased_masks", "dependent_masks", "trend_over_runs")
+
+
+def stored_convergence(database: Database, analysis_id: str) -> Convergence | None:
+    body = find_result(database, analysis_id, KIND)
+    return None if body is None else Convergence.model_validate_json(body)
+
+
+@on_consistent_runs
+def convergence(backend: Backend, analysis_id: str) -> Convergence:
+    database = backend.database
+    if stored := stored_convergence(database, analysis_id):
+        return stored
+    report = get_report(database, analysis_id)
+    result = _compute(database, report, runs_of(database, report))
+    store_result(database, analysis_id, KIND, result.model_dump_json())
+    return result
+
+
+def _compute(database: Database, report: Report, runs: RunSet) -> Convergence:
+    rng = np.random.default_rng(SEED)
+    limit: dict[str, Limit] = {}
+    floor: dict[str, float] = {}
+    points: list[CurvePoint] = []
+    share = 0.0
+    refusal = _why_no_limit(report, runs)
+    if report.bounds:
+        sample = read_sample(database, runs, report, rng)
+        groups = report.supersamples if report.scope == "conditional" else 1
+        share = len(sample.weights) / (groups * report.tasks * report.samples)
+        floor = _named(report, shuffled_bounds(sample, rng).mean(axis=0))
+        points = _curve(report, runs, sample, rng)
+        limit = {} if refusal else _limits(report, sample, rng)
+    verdict = advice.advise(report, limit, refusal)
+    return Convergence(
+        analysis=report.id,
+        scope=report.scope,
+        limit=limit,
+        limit_not_offered=report.not_applicable
+        | (dict.fromkeys(report.bounds, refusal) if refusal else {}),
+        noise_floor=floor,
+        curve=points,
+        **verdict._asdict(),
+        notes=advice.notes(report, bool(limit), share),
+        share_of_cells=share,
+        method_version=METHOD_VERSION,
+    )
+
+
+def _why_no_limit(report: Report, runs: RunSet) -> str | None:
+    if broken := [warning.code for warning in report.warnings if warning.code in NOT_FAIR_RUNS]:
+        return f"it needs independent runs with fair masks, and the report warns of {broken[0]}"
+    if report.scope == "conditional":
+        if 2 * runs.run_counts[runs.run_counts >= LEAST_RUNS].sum() <= report.runs:
+            return f"it needs most runs to be in supersamples with at least {LEAST_RUNS} runs"
+    elif report.runs < (least := LEAST_POOLED_RUNS if report.scope == "pooled" else LEAST_RUNS):
+        return f"it needs at least {least} runs"
+    return None
+
+
+def _named(report: Report, values: Floats) -> dict[str, float]:
+    """The bounds that apply, in the loss's units."""
+    low, high = report.loss_range or UNIT_RANGE
+    each = zip(BOUNDS, ((high - low) * values).tolist(), strict=True)
+    return {bound.name: value for bound, value in each if bound.name in report.bounds}
+
+
+def _shifted(report: Report, shift: Floats) -> dict[str, float]:
+    """Only changes are taken from the sample of cells, which cancels most of its own error."""
+    return {
+        name: max(report.bounds[name].value + change, 0.0)
+        for name, change in _named(report, shift).items()
+    }
+
+
+def _curve(
+    report: Report, runs: RunSet, sample: Sample, rng: np.random.Generator
+) -> list[CurvePoint]:
+    whole = sample.bounds(sample.panels)
+    counts = runs.run_counts if report.scope == "conditional" else np.array([report.runs])
+    points = []
+    for share, values in [*curve(sample, rng), (1.0, whole)]:
+        total = int(share_of(counts, share).sum())
+        each = max(total / report.supersamples, 1)
+        bounds = _shifted(report, values - whole)
+        points.append(CurvePoint(runs=total, runs_per_supersample=each, bounds=bounds))
+    return points
+
+
+def _limits(report: Report, sample: Sample, rng: np.random.Generator) -> dict[str, Limit]:
+    shift, below, above = estimate_limit(sample, rng)
+    values, lows = _shifted(report, shift), _shifted(report, shift - below)
+    rises = _named(report, above)
+    return {
+        name: Limit(value=value, low=lows[name], high=value + rises[name])
+        for name, value in values.items()
+    }

@@ -1,0 +1,1 @@
+"""How bounds depend on the number of runs, and where they would end. Arrays only."""

@@ -1,0 +1,91 @@
+"""Runs over some cells, held in memory, and the bounds that a report would give on them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from services.information import counting
+from services.information.bounds import BOUNDS, close_bounds, group_values
+from services.information.tables import MASKS, TableShape, pooled
+from services.information.terms import group_terms
+from services.logs.log import Array, Bits, swapped, to_roles, to_sides
+
+Floats = NDArray[np.float64]
+
+
+class Panel(NamedTuple):
+    """Runs that share their groups."""
+
+    losses: Array  # [runs, roles, cells] in [0, 1]: uint8 if all are 0 or 1, else float32
+    masks: Bits  # [runs, cells]: 2 t + s
+
+    def take(self, runs: Array) -> "Panel":
+        return Panel(self.losses[runs], self.masks[runs])
+
+    def shuffled(self, rng: np.random.Generator) -> "Panel":
+        """Each run's losses, sides as drawn, under the masks of another run."""
+        masks = self.masks[rng.permutation(len(self.masks))]
+        if self.losses.shape[1] == 4:
+            sides = to_sides(self.losses[..., None], self.masks[..., None])
+            # to_roles reads one task mask for each row, so each cell is a task of one sample.
+            return Panel(to_roles(sides, masks[..., None])[..., 0], masks)
+        flip = (masks ^ self.masks) & 1
+        losses = np.stack(swapped(flip, self.losses[:, 0], self.losses[:, 1]), axis=1)
+        # t xor s says which two examples a pair holds, so it stays with the losses.
+        return Panel(losses, self.masks ^ flip * np.uint8(3 if self.masks.max() > 1 else 1))
+
+    def table(self, shape: TableShape, pool: bool = False) -> Floats:
+        """[rows, cells], or with `pool` [rows, 1]."""
+        whole = self.losses.dtype == np.uint8
+        table = counting.empty_table(
+            shape.rows, counting.TILE if pool else self.masks.shape[1], whole
+        )
+        codes = self.masks * np.uint8(2**shape.roles)
+        if whole:
+            for role in range(shape.roles):
+                codes |= self.losses[:, role] * np.uint8(2 ** (shape.roles - 1 - role))
+            counting.count_codes(codes, table, pool)
+        else:
+            runs = list(zip(codes, self.losses, strict=True))
+            counting.spread_losses(runs, shape, counting.Scale(0.0, 1.0, False), table, pool)
+        counts: Floats = table.astype(np.float64, copy=False)
+        return counts.sum(axis=1, keepdims=True) if pool else counts
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Some cells of a log, and how its report turns their counts into bounds."""
+
+    panels: Sequence[Panel]  # one for each supersample in the conditional scope, else one
+    weights: Floats  # of each cell, in the order of panels; they sum to 1
+    shape: TableShape
+    balanced: bool
+    pool: bool
+    variance: float  # V / gamma^2
+
+    @property
+    def has_task_mask(self) -> bool:
+        return self.shape.roles == 4 or any(panel.masks.max() >= MASKS / 2 for panel in self.panels)
+
+    def table(self, panels: Iterable[Panel]) -> Floats:
+        return np.vstack([panel.table(self.shape, self.pool).T for panel in panels]).T
+
+    def cell_values(self, table: Floats) -> Floats:
+        """[groups, QUANTITIES]"""
+        table = pooled(table) if self.pool else table
+        return np.array(group_values(group_terms(table, self.shape, self.balanced))).T
+
+    def means(self, table: Floats) -> Floats:
+        values = self.cell_values(table)
+        return values[0] if self.pool else self.weights @ values
+
+    def close(self, means: Floats) -> Floats:
+        """From [..., QUANTITIES] to [..., BOUNDS]."""
+        closed = close_bounds(means.clip(0), np.array(self.variance))
+        return np.stack([closed[bound.name]["value"] for bound in BOUNDS], axis=-1)
+
+    def bounds(self, panels: Iterable[Panel]) -> Floats:
+        return self.close(self.means(self.table(panels)))
