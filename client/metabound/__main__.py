@@ -1,0 +1,3 @@
+from metabound.cli import main
+
+main()

@@ -1,0 +1,195 @@
+"""Moves runs from a spool to the server: on demand, or in a thread beside the training."""
+
+import json
+import threading
+import time
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from metabound import gradients
+from metabound.arrays import Array, npz
+from metabound.connection import Connection, experiment_path, pauses
+from metabound.errors import MetaboundError, Refused, Unavailable, logger
+from metabound.protocol import RunId
+from metabound.spool import Spool
+
+BATCH_BYTES = 8 * 2**20
+BATCH_RUNS = 200
+GATHER_SECONDS = 1.0  # runs that finish this close together share a request
+UPLOAD_SECONDS = 120.0
+# These blame what was sent. Any other refusal blames the token or the URL, so the run waits on.
+BAD_RUN = (400, 409, 413, 422)
+
+Call = Callable[..., dict[str, Any]]
+Loaded = tuple[RunId, dict[str, Array]]
+
+
+@dataclass
+class Pushed:
+    """What a push did, and what it left in the spool."""
+
+    sent: int = 0
+    waiting: int = 0
+    refused: dict[Path, str] = field(default_factory=dict)
+    """Each refused run's file, and the server's reason."""
+    error: MetaboundError | None = None
+    """Why runs are still waiting."""
+
+
+def batches(spool: Spool, runs: Iterable[RunId]) -> Iterator[list[RunId]]:
+    batch: list[RunId] = []
+    size = 0
+    for run in sorted(runs):
+        batch.append(run)
+        with suppress(FileNotFoundError):
+            size += spool.path("waiting", run).stat().st_size
+        if size >= BATCH_BYTES or len(batch) == BATCH_RUNS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def deliver(call: Call, spool: Spool, runs: Sequence[RunId]) -> int:
+    """Settles each run as sent or refused, and returns how many were sent. Safe to repeat."""
+    loaded = []
+    for run in runs:
+        try:
+            loaded.append((run, spool.load(run)))
+        except FileNotFoundError:
+            continue  # another job was first
+        except (zipfile.BadZipFile, EOFError, ValueError) as error:
+            spool.mark_refused(run, f"The file is damaged: {error}")
+    return _settle(call, spool, loaded) if loaded else 0
+
+
+def _settle(call: Call, spool: Spool, loaded: list[Loaded]) -> int:
+    try:
+        _upload(call, spool, loaded)
+    except Refused as error:
+        if error.status not in BAD_RUN:
+            raise
+        if len(loaded) == 1:
+            spool.mark_refused(loaded[0][0], str(error))
+            return 0
+        # An upload is all or nothing, so halve it until the bad runs stand alone.
+        half = len(loaded) // 2
+        return _settle(call, spool, loaded[:half]) + _settle(call, spool, loaded[half:])
+    # Before the markers, so that a job killed here still has a run that will set them.
+    label(call, spool)
+    for run, _ in loaded:
+        spool.mark_sent(run)
+    return len(loaded)
+
+
+def _upload(call: Call, spool: Spool, loaded: list[Loaded]) -> None:
+    design = spool.design
+
+    def post(path: str, count: int, **fields: Any) -> None:
+        body = npz(config=json.dumps(design.config), **fields)
+        answer = call("POST", experiment_path(design.name, path), data=body)
+        # The local copy is about to go, and any web server can answer 200.
+        if answer.get("added", 0) + answer.get("unchanged", 0) != count:
+            raise Unavailable("The server did not confirm the upload. Check METABOUND_URL.")
+
+    # Gradients go first, so a run that has all its losses on the server has everything.
+    sizes = {"tasks": design.tasks, "samples": design.samples}
+    for run, arrays in loaded:
+        for fields in gradients.uploads(arrays, BATCH_BYTES):
+            post("/gradients", 1, **run._asdict(), **sizes, **fields)
+    shared = {
+        "supersample": [run.supersample for run, _ in loaded],
+        "run": [run.run for run, _ in loaded],
+        "task_mask": [arrays["task_mask"] for _, arrays in loaded],
+        "sample_mask": [arrays["sample_mask"] for _, arrays in loaded],
+    }
+    for place, (loss, step) in enumerate(design.series):
+        losses = np.stack([arrays["losses"][place] for _, arrays in loaded])
+        post("/runs", len(loaded), losses=losses, loss=loss, step=step, **shared)
+
+
+def label(call: Call, spool: Spool) -> None:
+    try:
+        call("PATCH", experiment_path(spool.design.name), json=spool.design.labels)
+    except Refused as error:
+        if error.status not in BAD_RUN:
+            raise
+        logger.warning("metabound: %r has no tags or plan. %s", spool.design.name, error)
+
+
+def warn_of_refusals(refused: dict[Path, str]) -> None:
+    for path, reason in refused.items():
+        logger.warning("metabound: a run was refused, and is kept as %s. %s", path, reason)
+
+
+class Sender:
+    """Delivers runs in a thread, so that training never waits for the network."""
+
+    def __init__(self, connection: Connection, spool: Spool, runs: Iterable[RunId]) -> None:
+        self._connection, self._spool = connection, spool
+        self._queue = set(runs)
+        self._closing, self._abandoned = threading.Event(), threading.Event()
+        self._last_progress = self._not_before = 0.0
+        self._error: Exception | None = None
+        self._thread = threading.Thread(target=self._work, name="metabound-sender", daemon=True)
+        self._thread.start()
+
+    def add(self, run: RunId) -> None:
+        self._queue.add(run)
+
+    def close(self, seconds: float) -> None:
+        """Waits for the queue to empty, but no more than `seconds` without progress."""
+        self._last_progress = time.monotonic()
+        self._closing.set()
+        while self._thread.is_alive():
+            left = self._last_progress + seconds - time.monotonic()
+            if left <= 0:
+                break
+            self._thread.join(left)
+        self._abandoned.set()
+        if self._queue:
+            logger.warning(
+                "metabound: %d runs of %r wait in %s. Send them with `metabound push`. %s",
+                len(self._queue), self._spool.design.name, self._spool.folder, self._error or "",
+            )  # fmt: skip
+
+    def _work(self) -> None:
+        waits, pause = pauses(), GATHER_SECONDS
+        while not self._closing.wait(pause):
+            pause = GATHER_SECONDS
+            if self._attempt():
+                waits = pauses()
+            else:
+                pause += next(waits)
+        for pause in pauses():
+            if self._attempt() or not isinstance(self._error, Unavailable):
+                return
+            if self._abandoned.wait(pause):
+                return
+
+    def _attempt(self) -> bool:
+        """Whether all that was queued is now settled."""
+        call = partial(self._connection.json, seconds=UPLOAD_SECONDS)
+        try:
+            for batch in batches(self._spool, self._queue.copy()):
+                if self._abandoned.wait(self._not_before - time.monotonic()):
+                    return False
+                if deliver(call, self._spool, batch) < len(batch):
+                    warn_of_refusals(self._spool.refusals(batch))
+                self._queue.difference_update(batch)
+                self._last_progress, self._error = time.monotonic(), None
+        except (MetaboundError, OSError) as error:
+            if self._error is None and not self._closing.is_set():
+                logger.warning("metabound: %s Runs are safe in %s", error, self._spool.folder)
+            self._error = error
+            if isinstance(error, Unavailable):
+                self._not_before = time.monotonic() + (error.retry_after or 0)
+            return False
+        return True
