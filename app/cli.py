@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from importlib.util import find_spec
+from pathlib import Path
 
 import click
 
@@ -37,16 +38,19 @@ def commands() -> None:
 @click.option("--host", default="127.0.0.1")
 @click.option("--port", default=8000, help="0 takes any free port.")
 @click.option("--workers", default=1, type=click.IntRange(1), help="Server processes.")
-def serve(host: str, port: int, workers: int) -> None:
+@click.option("--demo", is_flag=True, help="Load a small real sweep.")
+def serve(host: str, port: int, workers: int, demo: bool) -> None:
     """Migrate the database and serve."""
     from app import serve as server
+    from app.demo import load_demo
 
     settings = read_settings()
     if settings.dask_address and not find_spec("distributed"):
         raise SetupError("METABOUND_DASK_ADDRESS is set. Install the server with its dask extra.")
     with server.listen(host, port) as listener:
-        with migrated_database():
-            pass
+        with migrated_database() as database:
+            if demo:
+                load_demo(database)
         click.echo(server.greeting(settings, listener))
         server.serve(listener, workers)
 
@@ -83,6 +87,26 @@ def revoke(name: str) -> None:
     """End a named token, and its browser sessions, at once."""
     with migrated_database() as database:
         tokens.revoke_token(database, name)
+
+
+@commands.command()
+@click.argument("file", type=click.Path(path_type=Path))
+def backup(file: Path) -> None:
+    """Copy the whole database, as of one moment, to a new FILE."""
+    from services.storage.backup import back_up
+
+    with migrated_database() as database:
+        back_up(database, file)
+
+
+@commands.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+def restore(file: Path) -> None:
+    """Fill an empty database, of either kind, from a backup FILE."""
+    from services.storage import backup
+
+    with migrated_database() as database:
+        backup.restore(file, database)
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI
+from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 
 from app import openapi
@@ -15,6 +16,7 @@ from app.middleware.access import Access
 from app.middleware.bodies import Bodies
 from app.middleware.observe import Observe
 from app.middleware.paths import Prefixed
+from app.pages import routes as pages
 from app.problems import errors, handle_errors
 from app.routes import analyses, comparison, experiments, gibbs, gradients, health, trust
 from app.settings import Settings, read_settings
@@ -46,6 +48,8 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     for module in (experiments, analyses, comparison, trust, gibbs, gradients):
         app.include_router(module.router, responses=errors(400, 401, 403, 404, 413, 422, 503))
     app.include_router(health.router)
+    app.include_router(pages.router, include_in_schema=False)
+    app.mount("/static", StaticFiles(packages=[("app", "static")]))
     handle_errors(app)
     # The last one added sees a request first.
     app.add_middleware(Bodies)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from app.settings import Settings
 from services.errors import SetupError
-from services.storage.tokens import new_token
+from services.storage.tokens import OWNER, Holder, new_token, token_digest
 
 
 def _publish(path: Path, text: str, place: Callable[[str, Path], None]) -> None:
@@ -35,6 +35,10 @@ def owner_token(settings: Settings) -> str:
     if not token:
         raise SetupError(f"{path} is empty. Delete it, and a new token is made.")
     return token
+
+
+def owner_of(settings: Settings) -> Holder:
+    return Holder(OWNER, "write", token_digest(owner_token(settings)))
 
 
 def header_file(settings: Settings) -> Path:

@@ -4,12 +4,15 @@ import logging
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
+from urllib.parse import quote
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
+from app.middleware.paths import route_path
+from app.pages.render import render
 from models.common import ProblemDocument
 from services.errors import Invalid, Problem, Unavailable, at, shown
 
@@ -71,9 +74,22 @@ def as_problem(error: Exception) -> Problem:
     return problem
 
 
+def error_response(request: Request, error: Exception) -> Response:
+    """A page for a browser that asked for one, and otherwise a problem document."""
+    problem, path = as_problem(error), route_path(request.scope)
+    if "text/html" not in request.headers.get("accept", "") or path.startswith("/v1/"):
+        return problem_response(problem, getattr(error, "headers", None))
+    if problem.status == 401:
+        query = request.scope["query_string"].decode("latin-1")
+        back = f"{quote(request.scope['path'])}?{query}".rstrip("?") * (request.method == "GET")
+        return render(request, "login.html", 401, back=back)
+    heading = HTTPStatus(problem.status).phrase
+    return render(request, "error.html", problem.status, heading=heading, problem=problem)
+
+
 def handle_errors(app: FastAPI) -> None:
     async def handle(request: Request, error: Exception) -> Response:
-        return problem_response(as_problem(error), getattr(error, "headers", None))
+        return error_response(request, error)
 
     for kind in (Problem, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, handle)

@@ -3,13 +3,15 @@
 import os
 import shlex
 import socket
+import sys
 import tempfile
 from contextlib import suppress
 
 import uvicorn
 from uvicorn.supervisors import Multiprocess
 
-from app.owner import header_file
+from app.owner import header_file, owner_of
+from app.sessions import session_for
 from app.settings import Settings
 from services.errors import SetupError
 
@@ -48,9 +50,13 @@ def greeting(settings: Settings, listener: socket.socket) -> str:
     command = "metabound-server token"
     if os.environ.get("container"):  # noqa: SIM112
         command = f"docker exec {socket.gethostname()} {command}"
+    pages = f"The pages are at {url}/"
+    if sys.stdout.isatty():  # the link is a key, and must not reach a log file
+        pages = f"To sign in, open {url}/login?session={session_for(owner_of(settings))}"
     return "\n".join(
         [
             f"metabound is listening on {url}{everywhere}",
+            pages,
             f"The OpenAPI page is {url}/docs",
             f"For the owner's token, run: {command}",
             "To list the experiments:",

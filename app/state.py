@@ -6,12 +6,12 @@ from typing import Annotated
 from anyio import to_thread
 from fastapi import Depends, Request
 
-from app.owner import owner_token
+from app.owner import owner_of
 from app.queues import WorkQueue
 from app.settings import Settings
 from services.backend import Backend
 from services.storage.database import Database
-from services.storage.tokens import OWNER, Holder, find_holder, token_digest
+from services.storage.tokens import Holder, find_holder, token_digest
 
 
 class State:
@@ -19,7 +19,7 @@ class State:
         self.settings = settings
         self.database = Database(settings.database_url)
         self.backend = Backend(self.database, settings.dask_address)
-        self.owner = Holder(OWNER, "write", token_digest(owner_token(settings)))
+        self.owner = owner_of(settings)
         # Two queues, so that a long analysis never keeps a training job waiting.
         self.uploads = WorkQueue(at_once=2, waiting=256)
         self.computing = WorkQueue(at_once=2, waiting=32)

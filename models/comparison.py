@@ -68,7 +68,10 @@ class Overlay(BaseModel):
     kind: Literal["prediction", "gradients"]
     source: str = Field(description="The prediction's id, or the experiment")
     label: str
-    points: list[Point]
+    point: Point | None = Field(description="At its own size, or after the last step")
+    over: str | None = Field(description="What varies along `curve`")
+    curve: list[Point]
+    note: str
 
 
 class Comparison(BaseModel):

@@ -1,20 +1,22 @@
-"""Refuses every request without a good token, before its body is read."""
+"""Refuses every request without a good token or session, before its body is read."""
 
+import hmac
 import re
 
 from fastapi import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from app import sessions
 from app.middleware.paths import route_path
-from app.problems import as_problem, problem_response
+from app.problems import error_response
 from app.state import State
 from services.errors import Forbidden, Problem, Unauthorized
 from services.storage.tokens import Holder
 
-PUBLIC = re.compile(r"/healthz(/ready)?|/docs|/openapi\.json|/static-offline-docs/.*")
-# These only derive results from what is stored or sent, so a read token may ask for them.
-DERIVING = re.compile(
-    r"/v1/(experiments/[^/]+/analyses|gibbs/(gaussian|finite|bounds)|calculators)"
+PUBLIC = re.compile(r"/healthz(/ready)?|/docs|/openapi\.json|/login|/static(-offline-docs)?/.*")
+# These change no log, only derive results from what is stored or sent: a read token may ask.
+HARMLESS = re.compile(
+    r"/v1/(experiments/[^/]+/analyses|gibbs/(gaussian|finite|bounds)|calculators)|/logout"
 )
 HOW_TO = "Send 'Authorization: Bearer <token>'. `metabound-server token` prints the owner's."
 
@@ -25,23 +27,34 @@ class Access:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and not PUBLIC.fullmatch(path := route_path(scope)):
-            request = Request(scope)
+            request, reads = Request(scope), scope["method"] in ("GET", "HEAD")
             try:
-                holder = scope["holder"] = await self._holder(request)
-                reads = request.method in ("GET", "HEAD") or DERIVING.fullmatch(path)
-                if holder.scope != "write" and not reads:
+                if "authorization" in request.headers:
+                    holder = scope["holder"] = await self._by_token(request)
+                else:
+                    holder = scope["holder"] = await self._by_cookie(request, reads)
+                if holder.scope != "write" and not reads and not HARMLESS.fullmatch(path):
                     raise Forbidden(
                         "This token may only read.", "Authorization", "Use a write token."
                     )
             except Problem as problem:
-                return await problem_response(as_problem(problem))(scope, receive, send)
+                return await error_response(request, problem)(scope, receive, send)
         return await self.app(scope, receive, send)
 
-    async def _holder(self, request: Request) -> Holder:
-        scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer":
-            raise Unauthorized("A token is required.", "Authorization", HOW_TO)
-        holder = await self.state.holder_of(token.strip())
+    async def _by_token(self, request: Request) -> Holder:
+        scheme, _, token = request.headers["authorization"].partition(" ")
+        holder = await self.state.holder_of(token.strip()) if scheme.lower() == "bearer" else None
         if holder is None:
             raise Unauthorized("The token is wrong or was revoked.", "Authorization", HOW_TO)
+        return holder
+
+    async def _by_cookie(self, request: Request, reads: bool) -> Holder:
+        session = request.cookies.get(sessions.cookie_name(request), "")
+        holder = await sessions.holder_of_session(self.state, session)
+        # Even a GET can store an analysis, so another site may not make one.
+        if holder is None or sessions.is_from_elsewhere(request):
+            raise Unauthorized("A token is required.", "Authorization", HOW_TO)
+        key = request.query_params.get("key", "").encode(errors="replace")
+        if not reads and not hmac.compare_digest(key, sessions.form_key(request, holder).encode()):
+            raise Unauthorized("A session writes only through this server's forms.", "key", HOW_TO)
         return holder

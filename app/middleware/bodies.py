@@ -2,11 +2,12 @@
 
 import re
 
+from fastapi import Request
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app.middleware.paths import route_path
-from app.problems import problem_response
+from app.problems import error_response
 from app.queues import overloaded
 from services.errors import Problem, TooLarge
 from services.logs.limits import MAX_REQUEST_BYTES, SPLIT_IT
@@ -47,7 +48,7 @@ class Bodies:
             scope["body"] = b"".join(chunks)
             chunks.clear()
         except Problem as problem:
-            return await problem_response(problem)(scope, receive, send)
+            return await error_response(Request(scope), problem)(scope, receive, send)
         else:
             return await self.app(scope, _replayed(scope["body"], receive), send)
         finally:

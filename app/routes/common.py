@@ -9,7 +9,13 @@ from fastapi.responses import StreamingResponse
 
 from models.common import Name
 
-ExperimentName = Annotated[Name, Path(description="The experiment", examples=["my-learner"])]
+ExperimentName = Annotated[
+    Name,
+    Path(
+        description="The experiment",
+        openapi_examples={"new": {"summary": "Any name", "value": "my-learner"}},
+    ),
+]
 StoredId = Annotated[str, Path(alias="id", pattern=r"^[\w-]{1,64}$")]
 BINARY = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 

@@ -25,4 +25,5 @@ async def compare(query: Annotated[ComparisonQuery, Query()], server: Server) ->
     """
     body = await server.computing.run(export_comparison, server.backend, query)
     headers = {} if query.format == "json" else attachment(f"comparison.{query.format}")
+    headers["X-Content-Type-Options"] = "nosniff"
     return Response(body, headers=headers, media_type=MEDIA_TYPES[query.format])

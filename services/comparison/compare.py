@@ -7,6 +7,7 @@ import numpy as np
 from models.analyses import Options, Report, Scope
 from models.comparison import MAX_ROWS, Comparison, ComparisonQuery, Estimate, Row
 from services.analysis.analyse import report_of
+from services.analysis.convergence import convergence, stored_convergence
 from services.analysis.selection import select
 from services.backend import Backend
 from services.comparison import fairness
@@ -56,14 +57,17 @@ def compare(backend: Backend, query: ComparisonQuery) -> Comparison:
         scope=scopes.pop() if len(scopes) == 1 else None,
         rows=rows,
         differences=differences(rows, [get_units(database, row.id) for row in rows]),
-        overlays=overlays(database, query),
+        overlays=overlays(database, query, reports),
         warnings=fairness.warnings(rows),
         permalink=f"/v1/comparison?{urlencode(again, doseq=True)}",
     )
 
 
 def _limits(backend: Backend, report: Report, estimate: bool) -> dict[str, Estimate] | None:
-    return None
+    found = stored_convergence(backend.database, report.id)
+    if found is None and estimate and not report.retracted_runs:
+        found = convergence(backend, report.id)
+    return {name: Estimate(**dict(x)) for name, x in found.limit.items()} if found else None
 
 
 def _analysed(backend: Backend, query: ComparisonQuery) -> list[Report]:

@@ -11,6 +11,7 @@ from services.information.bounds import BOUNDS
 
 LEADING_BOUNDS = ("ld_sqrt", "ecmi_kl", "fast_rate")  # Wen's square-root, binary-KL and fast-rate
 PAIR_STAND_IN = {"ecmi_kl": "pair_kl"}
+MAX_GROUPS = 11  # in a figure
 FIELDS = ("tasks", "samples", "step", "experiment")
 
 Value = bool | int | float | str | None
@@ -91,10 +92,10 @@ def _default_x(comparison: Comparison, group: str | None) -> str:
         curves = len({value_of(row, partner) for row in rows}) if partner else 1
         if key != group and curves < len(rows) and _tells_apart(rows, key, partner or key):
             return key
-    for key in ("samples", "tasks", "step", "gamma") if len(rows) < 2 else ():
-        if any(len({p.at.get(key) for p in o.points}) > 1 for o in comparison.overlays):
-            return key if not rows or value_of(rows[0], key) is not None else "experiment"
-    return "experiment"
+    swept = (overlay.over for overlay in comparison.overlays if overlay.over and len(rows) < 2)
+    return next(
+        (key for key in swept if all(value_of(r, key) is not None for r in rows)), "experiment"
+    )
 
 
 def lay_out(comparison: Comparison, query: ComparisonQuery) -> Layout:

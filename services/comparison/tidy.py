@@ -61,7 +61,7 @@ def tidy_csv(comparison: Comparison, units: Sequence[Units]) -> bytes:
         source = {"experiment": _as_text(overlay.source), "kind": overlay.kind}
         writer.writerows(
             source | point.at | {"quantity": name, "value": value}
-            for point in overlay.points
+            for point in overlay.curve or filter(None, [overlay.point])
             for name, value in point.values.items()
         )
     text = buffer.getvalue()

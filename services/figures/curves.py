@@ -8,8 +8,9 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.ticker import FormatStrFormatter, MaxNLocator
 
-from models.comparison import Comparison, Estimate, Overlay, Row
-from services.comparison.layout import Layout, estimate_of, position
+from models.common import GAPS
+from models.comparison import Comparison, Estimate, Overlay, Point, Row
+from services.comparison.layout import MAX_GROUPS, Layout, estimate_of, position
 from services.errors import Invalid, listed
 from services.figures.canvas import (
     COLOURS,
@@ -23,7 +24,6 @@ from services.figures.canvas import (
     written,
 )
 
-MAX_PANELS = 12
 OVERLAY_COLOURS = ("#6A3D9A", "#8C510A", "#01665E", "#666666")
 GROUP_COLOURS = (INK, "#6A3D9A", "#8C510A", "#999999")
 Style = dict[str, Any]
@@ -39,6 +39,7 @@ def _style(index: int, colours: Sequence[str] = COLOURS) -> Style:
 
 
 GAP_STYLE: Style = {"color": INK, "marker": "o", "linestyle": "-"}
+SEEN_GAP_STYLE: Style = {"color": MUTED, "marker": "x", "linestyle": "-"}
 
 
 class Drawing:
@@ -46,11 +47,12 @@ class Drawing:
 
     def __init__(self, comparison: Comparison, layout: Layout, image_format: str) -> None:
         self.comparison, self.layout, self.format = comparison, layout, image_format
+        self.experiments = {row.experiment for row in comparison.rows}
         names = dict.fromkeys(position(row, layout) for row in comparison.rows)
         self.places = {} if layout.numeric else {name: k for k, name in enumerate(names)}
 
-    def text(self, value: object) -> str:
-        return drawable(shortened(str(value)), self.format)
+    def text(self, value: object, most: int = 40) -> str:
+        return drawable(shortened(str(value), most), self.format)
 
     def place(self, row: Row) -> float:
         at = position(row, self.layout)
@@ -85,38 +87,43 @@ class Drawing:
             axes.vlines(xs, lows, highs, color=style["color"], alpha=0.45)
             axes.plot(xs, ys, label=label, **apart)
 
-    def overlay_places(
-        self, overlay: Overlay, rows: list[Row]
-    ) -> list[tuple[float, dict[str, float]]]:
+    def overlay_points(self, overlay: Overlay, rows: list[Row]) -> list[tuple[float, Point]]:
         """Along x where the overlay has it, and otherwise beside each row of the same size."""
-        x, points = self.layout.x, overlay.points
-        if self.layout.numeric and all(x in point.at for point in points):
-            return sorted(((point.at[x], point.values) for point in points), key=lambda p: p[0])
-        if not self.comparison.rows:
-            return [(0, point.values) for point in points]
-        found = []
-        for row in rows:
-            same = [
-                p for p in points if (p.at["tasks"], p.at["samples"]) == (row.tasks, row.samples)
-            ]
-            if overlay.kind == "gradients":  # its last point is the bound after all training
-                same = same[-1:] if row.experiment == overlay.source else []
-            found += [(self.place(row), point.values) for point in same]
-        return found
+        x, own = self.layout.x, [overlay.point] if overlay.point else []
+        if overlay.kind == "gradients" and overlay.source in self.experiments:
+            rows = [row for row in rows if row.experiment == overlay.source]
+            if not rows:  # it belongs to another panel
+                return []
+        along = overlay.curve if overlay.over == x else own
+        if self.layout.numeric and all(x in point.at for point in along):
+            return sorted(((point.at[x], point) for point in along), key=lambda p: p[0])
+        if not rows:
+            return [(0, point) for point in own]
+        candidates = own + overlay.curve * (overlay.over in ("tasks", "samples"))
+        by_size = {(p.at["tasks"], p.at["samples"]): p for p in candidates}
+        return [(self.place(r), p) for r in rows if (p := by_size.get((r.tasks, r.samples)))]
 
     def overlays(self, axes: Axes, rows: list[Row], risks: bool) -> None:
-        index = 0
+        alone, index = not self.experiments, 0
         for overlay in self.comparison.overlays:
-            places = self.overlay_places(overlay, rows)
-            names = dict.fromkeys(name for point in overlay.points for name in point.values)
-            for name in (name for name in names if (name == "test") == risks):
-                points = [
-                    (x, Estimate(value=values[name])) for x, values in places if name in values
-                ]
-                style = _style(index, OVERLAY_COLOURS) | {"markerfacecolor": "white"}
-                label = f"{drawable(overlay.label, self.format)}: {'test risk' if risks else name}"
-                if points:
-                    self.series(axes, points, label, style, 0.3)
+            points = self.overlay_points(overlay, rows)
+            names = ["test"] if risks else list(GAPS) if alone else ["gap"]
+            if overlay.kind == "gradients":
+                names = list(points[0][1].values) if points and not risks else []
+            for name in names if points else ():
+                style = _style(index, COLOURS if alone else OVERLAY_COLOURS) | {
+                    "markerfacecolor": "white"
+                }
+                label = f"{self.text(overlay.label, 60)}: {name}"
+                if alone and len(self.comparison.overlays) == 1:
+                    label = name
+                self.series(
+                    axes,
+                    [(x, Estimate(value=p.values[name])) for x, p in points],
+                    label,
+                    style,
+                    0.38,
+                )
                 index += 1
 
     def finish(self, axes: Axes, title: str, quantity: str) -> None:
@@ -138,12 +145,8 @@ class Drawing:
         axes.set(xlabel=self.text(self.layout.x.removeprefix("tag:")), ylabel=quantity)
         axes.grid(axis="y")
         ticks = sorted({self.place(row) for row in self.comparison.rows})
-        swept = [
-            p.at[self.layout.x]
-            for o in self.comparison.overlays
-            for p in o.points
-            if self.layout.x in p.at
-        ]
+        curves = (o.curve for o in self.comparison.overlays if o.over == self.layout.x)
+        swept = [point.at[self.layout.x] for curve in curves for point in curve]
         low, high = min(ticks + swept, default=0), max(ticks + swept, default=0)
         axes.update_datalim([(low, 0), (high, 0)])  # every panel spans the same x, and shows 0
         if low > 0 and high >= 8 * low and self.layout.x != "step":
@@ -168,6 +171,7 @@ class Drawing:
             parts.append(
                 f"Bounds: {scope}-scope estimates{', with their range over supersamples' * ranges}."
             )
+        parts += dict.fromkeys(o.note for o in self.comparison.overlays if o.kind == "gradients")
         if marks := dict.fromkeys(shortened(mark, 70) for row in rows for mark in row.marks):
             parts.append(f"† Not comparable: {listed(marks, 4)}.")
         return drawable(" ".join(parts), self.format)
@@ -175,8 +179,8 @@ class Drawing:
 
 def comparison_figure(comparison: Comparison, layout: Layout, image_format: str) -> bytes:
     groups, drawing = layout.groups, Drawing(comparison, layout, image_format)
-    if len(groups) >= MAX_PANELS:
-        detail = f"A figure holds {MAX_PANELS - 1} groups, and this has {len(groups)}."
+    if len(groups) > MAX_GROUPS:
+        detail = f"A figure holds {MAX_GROUPS} groups, and this has {len(groups)}."
         raise Invalid(detail, "group", "Group by another tag, or choose fewer experiments.")
     panels = len(groups) + 1
     columns = 2 if panels in (2, 4) else 3
@@ -193,8 +197,14 @@ def comparison_figure(comparison: Comparison, layout: Layout, image_format: str)
                 drawing.measured(risk_axes, rows, "test", drawing.text(title), style, 0.08 * index)
             for k, name in enumerate(layout.bounds if rows else ()):
                 drawing.measured(axes, rows, name, name, _style(k), -0.25 + steps * (k + 1))
+            if rows and any(overlay.kind == "gradients" for overlay in comparison.overlays):
+                drawing.measured(
+                    axes, rows, "seen_task_gap", "seen_task_gap", SEEN_GAP_STYLE, -0.35
+                )
             drawing.overlays(axes, rows, risks=False)
-            drawing.finish(axes, title, "gap and bounds")
+            if not rows and len(comparison.overlays) == 1:
+                title = comparison.overlays[0].label
+            drawing.finish(axes, title, "gap and bounds" if rows else "gap")
             if index:
                 (axes.sharey if layout.numeric else axes.sharex)(gap_axes[0])
         drawing.overlays(risk_axes, comparison.rows, risks=True)
@@ -210,7 +220,7 @@ def comparison_figure(comparison: Comparison, layout: Layout, image_format: str)
 
         # Labels are passed by hand, or matplotlib would hide those that start with "_".
         named = [line for line in risk_axes.lines if not str(line.get_label()).startswith("_child")]
-        if named:
+        if len(named) > 1:
             risk_axes.legend(named, [str(line.get_label()) for line in named], fontsize=8)
         legend = {str(line.get_label()): line for axes in gap_axes for line in axes.lines}
         longest = max(map(len, legend), default=1)

@@ -1,0 +1,1 @@
+"""Server-rendered pages. The state of each is in its URL."""
