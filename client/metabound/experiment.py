@@ -111,6 +111,8 @@ class Experiment:
         warn_of_refusals(pushed.refused)
         if pushed.error:
             raise pushed.error
+        # After training offline, the name may turn out to be another learner's.
+        self._check_same_learner(self.client.experiment(self.name))
         return self.client.report(self.name, **options)
 
     def _finished(self, relabel: bool) -> set[RunId]:
