@@ -8,9 +8,9 @@ from services.analysis import advice
 from services.analysis.subsample import read_sample
 from services.analysis.tally import UNIT_RANGE
 from services.backend import Backend
-from services.convergence.limit import estimate_limit
+from services.convergence.limit import Estimate, limit_of, pooled_limit
 from services.convergence.panels import Floats, Sample
-from services.convergence.resampling import curve, share_of, shuffled_bounds
+from services.convergence.resampling import curve, noise_floor, share_of
 from services.information.bounds import BOUNDS
 from services.storage.analyses import find_result, get_report, runs_of, store_result
 from services.storage.consistency import on_consistent_runs
@@ -51,11 +51,11 @@ def _compute(database: Database, report: Report, runs: RunSet) -> Convergence:
     refusal = _why_no_limit(report, runs)
     if report.bounds:
         sample = read_sample(database, runs, report, rng)
-        groups = report.supersamples if report.scope == "conditional" else 1
-        share = len(sample.weights) / (groups * report.tasks * report.samples)
-        floor = _named(report, shuffled_bounds(sample, rng).mean(axis=0))
-        points = _curve(report, runs, sample, rng)
-        limit = {} if refusal else _limits(report, sample, rng)
+        share, shuffled = sample.share, noise_floor(sample, rng)
+        floor, points = _named(report, shuffled), _curve(report, runs, sample, rng)
+        if not refusal:
+            estimate = pooled_limit(sample, shuffled, rng) if sample.pool else limit_of(sample, rng)
+            limit = _limits(report, estimate)
     verdict = advice.advise(report, limit, refusal)
     return Convergence(
         analysis=report.id,
@@ -80,6 +80,8 @@ def _why_no_limit(report: Report, runs: RunSet) -> str | None:
             return f"it needs most runs to be in supersamples with at least {LEAST_RUNS} runs"
     elif report.runs < (least := LEAST_POOLED_RUNS if report.scope == "pooled" else LEAST_RUNS):
         return f"it needs at least {least} runs"
+    if report.scope == "pooled" and not np.ptp(runs.summaries["risks"], axis=0).any():
+        return "every run has the same risks, so nothing shows how far off they may be"
     return None
 
 
@@ -101,7 +103,7 @@ def _shifted(report: Report, shift: Floats) -> dict[str, float]:
 def _curve(
     report: Report, runs: RunSet, sample: Sample, rng: np.random.Generator
 ) -> list[CurvePoint]:
-    whole = sample.bounds(sample.panels)
+    whole = sample.close(sample.means(sample.whole_table))
     counts = runs.run_counts if report.scope == "conditional" else np.array([report.runs])
     points = []
     for share, values in [*curve(sample, rng), (1.0, whole)]:
@@ -112,10 +114,13 @@ def _curve(
     return points
 
 
-def _limits(report: Report, sample: Sample, rng: np.random.Generator) -> dict[str, Limit]:
-    shift, below, above = estimate_limit(sample, rng)
-    values, lows = _shifted(report, shift), _shifted(report, shift - below)
-    rises = _named(report, above)
+def _limits(report: Report, estimate: Estimate) -> dict[str, Limit]:
+    shift, below, above = estimate
+    values, lows, rises = (
+        _shifted(report, shift), _shifted(report, shift - below), _named(report, above)
+    )  # fmt: skip
+    # No bound's limit is below the true gap, so no estimate is put below the measured one.
+    values = {name: max(value, report.gap) for name, value in values.items()}
     return {
         name: Limit(value=value, low=lows[name], high=value + rises[name])
         for name, value in values.items()

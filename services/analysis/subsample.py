@@ -13,8 +13,10 @@ from services.storage.runs import RunSet, read_parts
 
 MOST_CELLS = 2048
 MOST_COUNTS = 2**20  # in the cells' tables, which grow with `levels`
+MOST_LEVELS = 2**11  # over all cells, where the model's law on them takes a special function
 MOST_OBSERVATIONS = 2**21
-LEAST_CELLS = 32
+MOST_FLOAT_OBSERVATIONS = 2**18  # simulating one costs far more
+LEAST_CELLS = 16
 MOST_SUPERSAMPLES = 32
 MOST_PARTS = 8  # a stored part is read whole, however few of its cells are wanted
 
@@ -24,6 +26,7 @@ def read_sample(
 ) -> Sample:
     counter = Counter.of(runs, report.levels, report.loss_range)
     spans = list(runs.spans.values()) if report.scope == "conditional" else [slice(0, len(runs))]
+    groups = len(spans) * report.tasks * report.samples
     weights = np.array([span.stop - span.start for span in spans], float)
     if len(spans) > MOST_SUPERSAMPLES:
         # Evenly spaced runs pick supersamples with a chance in proportion to their weight.
@@ -32,9 +35,12 @@ def read_sample(
         spans = [spans[index] for index in chosen]
 
     pool = report.scope == "pooled"
-    width = MOST_OBSERVATIONS // sum(span.stop - span.start for span in spans)
+    most = MOST_OBSERVATIONS if counter.whole_counts or pool else MOST_FLOAT_OBSERVATIONS
+    width = most // sum(span.stop - span.start for span in spans)
     if not pool:
         width = min(width, min(MOST_CELLS, MOST_COUNTS // counter.shape.rows) // len(spans))
+    if counter.shape.levels > 2 and not pool:
+        width = min(width, MOST_LEVELS // counter.shape.levels // len(spans))
     width = max(width, -(-LEAST_CELLS // len(spans)))
     parts = part_spans(report.tasks * report.samples)
     most_parts = len(parts) if pool else max(MOST_PARTS // len(spans), 1)
@@ -51,6 +57,7 @@ def read_sample(
         balanced=report.estimator == "balanced",
         pool=pool,
         variance=scaled_variance(train, report.variance_gamma),
+        share=int(widths.sum()) / groups,
     )
 
 

@@ -4,10 +4,10 @@ import numpy as np
 
 from models.analyses import Interval, Uncertainty, Units
 from models.common import GAPS
-from services.information.tables import ROLES
+from services.information.tables import MASKS, ROLES
 from services.logs.log import Array
 from services.logs.records import digest
-from services.statistics.intervals import half_width, is_constant, variance_of_mean
+from services.statistics.intervals import half_width, is_constant, rare_error_lean, variance_of_mean
 from services.storage.runs import RunSet
 
 ACROSS_SUPERSAMPLES = "The intervals are for the mean over fresh supersamples and masks."
@@ -71,16 +71,26 @@ def intervals(
         meaning = "No interval can be given from one independent run."
         return {}, Uncertainty(across=None, meaning=meaning, not_available=missing)
 
-    widths = half_width(variance_of_mean(values, weights), len(weights) - 1).tolist()
+    variances = variance_of_mean(values, weights)
+    # Centres that are not the units' means were reweighted, which can add noise of its own.
+    moved = values @ weights / weights.sum() - list(centres.values())
+    if (np.square(moved) > 1e-9 * variances).any():
+        variances *= 1 + MASKS / sum(units.runs)
+    widths = half_width(variances, len(weights) - 1).tolist()
+    errors = {name: centres[name] - risk_range[0] for name in ROLES if name in centres}
     found = {}
-    for (name, centre), width, constant in zip(
-        centres.items(), widths, is_constant(values), strict=True
+    for (name, centre), width, variance, constant in zip(
+        centres.items(), widths, variances.tolist(), is_constant(values), strict=True
     ):
         low, high = risk_range if name in ROLES else (-np.inf, np.inf)
         if constant:
             missing[name] = "it never varied, so its spread is unknown"
         else:
-            found[name] = Interval(low=max(centre - width, low), high=min(centre + width, high))
+            lean = rare_error_lean(variance, *(errors[risk] for risk in GAPS.get(name, [name])))
+            found[name] = Interval(
+                low=max(centre - width + min(lean, 0), low),
+                high=min(centre + width + max(lean, 0), high),
+            )
     if units.run_values:
         return found, Uncertainty(across="runs", meaning=ACROSS_RUNS, not_available=missing)
     return found, Uncertainty(

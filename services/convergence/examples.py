@@ -16,7 +16,7 @@ from services.logs.log import Array
 # Under the mask 2 t + s, the example in each role is the mask xor this.
 FLIPS = (0, 3, 1, 2)
 FLIPS_WITHOUT_TASKS = (0, 1)
-PRIOR_FREEDOM = 4  # the weight of the mean dispersion in each example's own
+PRIOR_FREEDOM = 30  # the weight of the mean dispersion in each example's own
 LEAST_DISPERSION = 1e-4
 EDGE = 1e-9
 
@@ -26,6 +26,7 @@ class Examples(NamedTuple):
     trials: Floats  # the same shape
     dispersion: Floats  # [cells, examples, 1]; 1 for 0/1 losses
     in_role: Array  # [masks, roles]: which example has the role
+    task_sides: tuple[int, ...]  # the values of t that occur
 
     def evidence(self) -> tuple[Floats, Floats]:
         """[all examples, roles]: sums and trials of 0/1 losses that would say as much."""
@@ -40,12 +41,13 @@ class Examples(NamedTuple):
 
 def examples_of(sample: Sample) -> Examples:
     roles = sample.shape.roles
-    masks, flips = (MASKS, FLIPS[:roles]) if sample.has_task_mask else (2, FLIPS_WITHOUT_TASKS)
+    sides = sample.task_sides
+    masks, flips = (2, FLIPS_WITHOUT_TASKS) if sample.hides_tasks else (MASKS, FLIPS[:roles])
     in_role = np.arange(masks)[:, None] ^ np.array(flips)
     moments = np.concatenate([_moments(panel, masks) for panel in sample.panels], axis=1)
     trials, sums, squares = moments[:, :, in_role, np.arange(roles)]
     if sample.panels[0].losses.dtype == np.uint8:
-        return Examples(sums, trials, np.ones((*sums.shape[:2], 1)), in_role)
+        return Examples(sums, trials, np.ones((*sums.shape[:2], 1)), in_role, sides)
     # Unbiased for the variance and for p (1 - p), times each role's degrees of freedom.
     scatter = squares - sums**2 / np.maximum(trials, 1)
     most = np.maximum(trials - 1, 0) / np.maximum(trials, 1) * (sums - squares) + scatter
@@ -54,7 +56,7 @@ def examples_of(sample: Sample) -> Examples:
     usual = (scatter.sum() + EDGE) / (most.sum() + EDGE)
     own = (scatter + usual * EDGE) / (most + EDGE)
     dispersion = (freedom * own + PRIOR_FREEDOM * usual) / (freedom + PRIOR_FREEDOM)
-    return Examples(sums, trials, dispersion.clip(LEAST_DISPERSION, 1), in_role)
+    return Examples(sums, trials, dispersion.clip(LEAST_DISPERSION, 1), in_role, sides)
 
 
 def _moments(panel: Panel, masks: int) -> Floats:
@@ -81,7 +83,8 @@ def exact_table(examples: Examples, risks: Floats, shape: TableShape) -> Floats:
         own = _spread(means[..., role].ravel(), dispersion[..., role].ravel(), levels)
         law = (law[:, None] * own).reshape(-1, masks * cells)
     table = np.zeros((cells, MASKS, len(law)))
-    table[:, :masks] = law.T.reshape(cells, masks, -1)
+    occurring = [2 * t + s for t in examples.task_sides for s in (0, 1)]
+    table[:, occurring] = law.T.reshape(cells, masks, -1)[:, occurring]
     return table.reshape(cells, -1).T
 
 

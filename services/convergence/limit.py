@@ -11,38 +11,74 @@ from services.convergence.resampling import repeats, run_variance
 from services.statistics.intervals import half_width
 
 BATCHES = 16
-MODEL_ERROR = 0.15
+LEAST_REPLICATES = 2
+
+# No resampling shows the error of the model itself. These allowances for it, as shares of the
+# distance extrapolated, were set on the tuning logs of benchmarks/accuracy.py.
+MODEL_ERROR_BELOW = 0.1  # runs cannot tell cells with little information from cells with none
+MODEL_ERROR_ABOVE = 0.05
+MODEL_ERROR_LEVELS = 0.25  # above 2 levels the beta law's shape matters too
+HIDDEN_TASKS = 1.5  # widens intervals where a pair's two losses depend through a hidden mask
 
 
 class Estimate(NamedTuple):
-    """Of the limit minus the bound on the sample, and how far the limit may lie either side."""
-
-    shift: Floats
-    below: Floats
+    shift: Floats  # the limit minus the bound on the sample
+    below: Floats  # from the limit to the ends of its interval
     above: Floats
 
 
-def parts(sample: Sample, rng: np.random.Generator):  # type: ignore
-    examples = examples_of(sample)
-    observed = sample.cell_values(sample.table(sample.panels))
-    exact, again, cells = [], [], np.zeros_like(observed)
-    for draw in draw_risks(*examples.evidence(), rng):
+def limit_of(sample: Sample, rng: np.random.Generator) -> Estimate:
+    """The bounds on the cells' exact laws, averaged over the posterior of those laws."""
+    examples, observed = examples_of(sample), sample.cell_values(sample.whole_table)
+    every = DRAWS // max(repeats(sample), LEAST_REPLICATES)
+    draws, replicates, modelled = [], [], np.zeros_like(observed)
+    for index, draw in enumerate(draw_risks(*examples.evidence(), rng)):
         risks = draw.reshape(examples.sums.shape)
         values = sample.cell_values(exact_table(examples, risks, sample.shape))
-        cells += values / DRAWS
-        exact.append(sample.weights @ values)
-        if len(again) < repeats(sample, DRAWS):
-            again.append(sample.means(sample.table(replicate(sample, examples, risks, rng))))
-    return sample.weights @ observed, np.array(exact), np.array(again), *run_variance(sample, rng)
+        modelled += values / DRAWS
+        draws.append(sample.weights @ values)
+        if index % every == 0:
+            replicates.append(sample.bounds(replicate(sample, examples, risks, rng)))
+    now = sample.close(sample.weights @ observed)
+    over_runs, freedom = run_variance(sample, rng)
+
+    # Logs simulated from a right model give the bounds that the real one gave. What differs
+    # beyond noise is added back, so that with many runs the limit follows the data, not the model.
+    misfit = now - np.mean(replicates, axis=0)
+    doubt = np.maximum(misfit**2 + over_runs, np.finfo(float).tiny)
+    shift = sample.close(sample.weights @ modelled) - now + misfit**3 / doubt
+
+    # The jackknife counts twice the noise that the posterior holds already.
+    variance = sample.close(np.array(draws)).var(axis=0) + over_runs / 2 + misfit**2 / 2
+    variance += _cell_variance(sample, observed, modelled)
+    if sample.hides_tasks:
+        variance *= HIDDEN_TASKS**2
+    shares = [MODEL_ERROR_BELOW, MODEL_ERROR_ABOVE]
+    if sample.shape.levels > 2:
+        shares[1] = MODEL_ERROR_LEVELS
+    below, above = (half_width(variance + (share * shift) ** 2, freedom) for share in shares)
+    return Estimate(shift, below, above)
 
 
-def estimate_limit(sample: Sample, rng: np.random.Generator) -> Estimate:
-    if sample.pool:
-        variance, freedom = run_variance(sample, rng)
-        width = half_width(variance, freedom)
-        return Estimate(np.zeros_like(width), width, width)
-    observed, exact, _, variance, freedom = parts(sample, rng)
-    shift = sample.close(exact.mean(axis=0)) - sample.close(observed)
-    variance += sample.close(exact).var(axis=0) + (MODEL_ERROR * shift) ** 2
-    width = half_width(variance, freedom)
-    return Estimate(shift, width, width)
+def _cell_variance(sample: Sample, observed: Floats, modelled: Floats) -> Floats | float:
+    """Of the shift over the choice of cells, by leaving out batches of neighbouring ones."""
+    cells = len(sample.weights)
+    batches = min(BATCHES, cells)
+    if sample.share >= 1 or batches < 2:
+        return 0.0
+    weights = sample.weights * (np.arange(cells) * batches // cells != np.arange(batches)[:, None])
+    weights /= weights.sum(axis=1, keepdims=True)
+    shifts = sample.close(weights @ modelled) - sample.close(weights @ observed)
+    variance: Floats = shifts.var(axis=0) * (batches - 1) * (1 - sample.share)
+    return variance
+
+
+def pooled_limit(sample: Sample, floor: Floats, rng: np.random.Generator) -> Estimate:
+    """One histogram has data enough to need no model, so the estimate is the bound itself.
+
+    Noise adds to it in quadrature, which matters only near the noise `floor`.
+    """
+    now = sample.close(sample.means(sample.whole_table))
+    width = half_width(*run_variance(sample, rng))
+    without_noise = np.sqrt(np.maximum(now**2 - (2 * floor) ** 2, 0))
+    return Estimate(np.zeros_like(now), width + now - without_noise, width)

@@ -3,11 +3,14 @@
 An example has a margin in each of its roles (trained on, held out, ...), and its expected loss
 in that role is Phi(margin). Across examples the vector of margins follows a mixture of normal
 laws, which is learnt from all examples at once. So an example that never failed in its few runs
-borrows from those like it, and roles that behave alike lend each other their runs.
+borrows from those like it. Differences between roles have a prior whose scale is learnt too, so
+roles that behave alike lend each other their runs, and a learner that ignores its data gets
+nearly equal margins.
 
 A component is margins = loadings @ (1, u) with u standard normal. Each round moves every u by
 Metropolis steps, refits the loadings by a probit regression on u, and then standardises u. Either
-refit alone is slow to converge: the first with many runs, the second with few.
+refit alone is slow to converge: the first with many runs, the second with few. The refits draw
+from normal approximations, so this is an approximate sampler.
 """
 
 import math
@@ -23,16 +26,27 @@ from services.information.jit import inner, loop
 
 Floats = NDArray[np.float64]
 
-COMPONENTS = 3
+COMPONENTS = 2  # one misses a learner that memorises some examples; a third gained nothing
 WARM_UP = 80
 DRAWS = 32
 ROUNDS_PER_DRAW = 4
 ROLES = 4  # a pair log's last two have no trials
+TERMS = 1 + ROLES  # of (1, u)
 REACH, STEPS = 12.0, 64  # ln Phi is tabulated on [-REACH, REACH], in STEPS per unit
-LOADING_DEVIATION = 4.0  # of a weak prior, which keeps loadings finite where no run fails
 PRIOR_EXAMPLES = 8  # steady the refits of a small component
-NOISE = 1.0
-LINK = "probit"
+
+# Orthonormal combinations of (train, test, seen_task_test, unseen_task_train), by a log's roles:
+# hardness, the effect of adapting on a sample, then of meta-training on its task, twice.
+_HALF = math.sqrt(0.5)
+CONTRASTS = {
+    4: np.array([[1, 1, 1, 1], [1, -1, -1, 1], [1, 0, 0, -1], [0, 1, -1, 0]])
+    * [[0.5], [0.5], [_HALF], [_HALF]],
+    2: np.array([[1, 1, 0, 0], [1, -1, 0, 0], [0, 0, 1, 1], [0, 0, 1, -1]]) * _HALF,
+}
+# A contrast's loadings have a normal prior. Its variance is their mean square times SLACK, without
+# which real effects shrink too. The largest keeps loadings finite where no run ever fails.
+SLACK = 1.3
+PRIOR_VARIANCES = 0.01**2, 4.0**2
 
 
 class _State(NamedTuple):
@@ -42,7 +56,7 @@ class _State(NamedTuple):
 
 
 class _Mixture(NamedTuple):
-    loadings: Floats  # [components, ROLES, 1 + ROLES], with orthogonal columns after the first
+    loadings: Floats  # [components, ROLES, TERMS], with orthogonal columns after the first
     lengths: Floats  # [components, ROLES]: the squared norms of those columns
     shares: Floats
 
@@ -50,9 +64,9 @@ class _Mixture(NamedTuple):
 class _Sums(NamedTuple):
     """Over each component's examples, with x = (1, u)."""
 
-    moments: Floats  # [components, 1 + ROLES, 1 + ROLES]: x x'
-    gradient: Floats  # [components, ROLES, 1 + ROLES], of the log-likelihood in the loadings
-    curvature: Floats  # [components, ROLES, 1 + ROLES, 1 + ROLES]
+    moments: Floats  # [components, TERMS, TERMS]: x x'
+    gradient: Floats  # [components, ROLES, TERMS], of the log-likelihood in the loadings
+    curvature: Floats  # [components, ROLES, TERMS, TERMS]
 
 
 def draw_risks(losses: Floats, trials: Floats, rng: np.random.Generator) -> Iterator[Floats]:
@@ -67,40 +81,37 @@ def draw_risks(losses: Floats, trials: Floats, rng: np.random.Generator) -> Iter
     log_uniform = np.log1p(-uniform)
     for index in range(WARM_UP + DRAWS * ROUNDS_PER_DRAW):
         first, second, third = rng.integers(2 * count + 4096, size=3)
-        sums = _Sums(*(np.zeros((COMPONENTS, *x)) for x in ((5, 5), (4, 5), (4, 5, 5))))
+        sums = _Sums(
+            np.zeros((COMPONENTS, TERMS, TERMS)),
+            np.zeros((COMPONENTS, ROLES, TERMS)),
+            np.zeros((COMPONENTS, ROLES, TERMS, TERMS)),
+        )
         _sweep(
             ones, zeros, sharpness, _log_phi(), state, mixture, sums,
             normal[first:], uniform[second:], log_uniform[third:],
         )  # fmt: skip
         if index >= WARM_UP and (index + 1 - WARM_UP) % ROUNDS_PER_DRAW == 0:
-            yield (
-                special.ndtr(state.margins[:, :roles])
-                if LINK == "probit"
-                else special.expit(1.7 * state.margins[:, :roles])
-            )
-        mixture = _refit(state, mixture, sums, rng)
+            yield special.ndtr(state.margins[:, :roles])
+        loadings = _regressed(mixture, sums, CONTRASTS[roles], rng)
+        mixture = _standardised(state, loadings, sums.moments, rng)
+
+
+def warm_up() -> None:
+    """Loads the kernels, or compiles them on a first start."""
+    next(draw_risks(np.zeros((1, ROLES)), np.ones((1, ROLES)), np.random.default_rng(0)))
 
 
 @cache
 def _log_phi() -> Floats:
     """Its value, slope and minus its second derivative at each step."""
     z = np.arange(-REACH * STEPS, REACH * STEPS + 1) / STEPS
-    if LINK != "probit":
-        return np.stack(
-            [
-                special.log_expit(1.7 * z),
-                1.7 * special.expit(-1.7 * z),
-                1.7**2 * special.expit(1.7 * z) * special.expit(-1.7 * z),
-            ],
-            axis=1,
-        )
     value = special.log_ndtr(z)
     slope = np.exp(-z * z / 2 - value) / math.sqrt(2 * math.pi)
     return np.stack([value, slope, slope * (slope + z)], axis=1)
 
 
 def _start(ones: Floats, zeros: Floats, rng: np.random.Generator) -> tuple[_State, _Mixture]:
-    """Margins near each example's own rates, and equal components that later drift apart."""
+    """Margins near each example's own rates, and equal components for the easier and the harder."""
     rate = (ones.sum(axis=1, keepdims=True) + 0.1) / ((ones + zeros).sum(axis=1)[:, None] + 0.2)
     margins = special.ndtri(((ones + rate / 2) / (ones + zeros + 0.5)).clip(1e-9, 1 - 1e-9))
     margins += rng.standard_normal(margins.shape) / np.sqrt(1 + ones + zeros) / 2
@@ -116,26 +127,39 @@ def _start(ones: Floats, zeros: Floats, rng: np.random.Generator) -> tuple[_Stat
     )
 
 
-def _refit(state: _State, mixture: _Mixture, sums: _Sums, rng: np.random.Generator) -> _Mixture:
-    """Draws the mixture given the examples, by a normal approximation, and re-expresses u."""
-    precision = sums.curvature + np.eye(5) / LOADING_DEVIATION**2
-    pull = sums.gradient - mixture.loadings / LOADING_DEVIATION**2
-    noise = NOISE * np.linalg.cholesky(precision) @ rng.standard_normal((*pull.shape, 1))
-    step = np.linalg.solve(precision, pull[..., None] + noise)[..., 0]
+def _regressed(
+    mixture: _Mixture, sums: _Sums, contrasts: Floats, rng: np.random.Generator
+) -> Floats:
+    """A draw of the loadings given every u: a Newton step, plus the posterior's noise."""
+    squares = mixture.shares @ np.square(contrasts @ mixture.loadings).mean(axis=-1)
+    variances = (SLACK * squares).clip(*PRIOR_VARIANCES)
+    variances[0] = PRIOR_VARIANCES[1]
+    prior = np.kron(contrasts.T / variances @ contrasts, np.eye(TERMS))
+    curvature = np.einsum("krij,rs->krisj", sums.curvature, np.eye(ROLES))
+    precision = curvature.reshape(-1, *prior.shape) + prior
+    pull = sums.gradient.reshape(COMPONENTS, -1) - mixture.loadings.reshape(COMPONENTS, -1) @ prior
+    noise = np.linalg.cholesky(precision) @ rng.standard_normal((*pull.shape, 1))
+    step = np.linalg.solve(precision, pull[..., None] + noise).reshape(mixture.loadings.shape)
     step /= np.maximum(np.linalg.norm(step, axis=-1, keepdims=True), 1)  # Newton can overshoot
-    loadings = mixture.loadings + step
+    loadings: Floats = mixture.loadings + step
+    return loadings
 
-    counts = sums.moments[:, 0, 0]
+
+def _standardised(
+    state: _State, loadings: Floats, moments: Floats, rng: np.random.Generator
+) -> _Mixture:
+    """Moves a draw of u's mean and covariance into the loadings. No margin changes."""
+    counts, identity = moments[:, 0, 0], np.eye(TERMS)
     size = (counts + PRIOR_EXAMPLES)[:, None, None]
     # The factor of the moments of (1, u) holds the mean of u and a root of its covariance.
-    root = np.linalg.cholesky((sums.moments + PRIOR_EXAMPLES * np.eye(5)) / size)
-    jitter = np.tril(rng.standard_normal(root.shape)) * (1 - np.eye(5) * (1 - 0.5**0.5))
+    root = np.linalg.cholesky((moments + PRIOR_EXAMPLES * identity) / size)
+    jitter = np.tril(rng.standard_normal(root.shape)) * np.where(identity, _HALF, 1)
     jitter[:, 0] = 0
-    root = root @ (np.eye(5) + NOISE * jitter / np.sqrt(size))
-    _, lengths, turn = np.linalg.svd((loadings @ root)[:, :, 1:])
+    root = root @ (identity + jitter / np.sqrt(size))
+    _, norms, turn = np.linalg.svd((loadings @ root)[:, :, 1:])
     root[:, :, 1:] = root[:, :, 1:] @ turn.mT
     _transform(state, np.linalg.inv(root))
-    return _Mixture(loadings @ root, lengths**2 + 1e-12, rng.dirichlet(counts + 1))
+    return _Mixture(loadings @ root, norms**2 + 1e-12, rng.dirichlet(counts + 1))
 
 
 @loop
@@ -267,15 +291,15 @@ def _sweep(
 
         state.labels[example] = label
         x = (1.0, u[0], u[1], u[2], u[3])
-        for i in range(5):
-            for j in range(5):
+        for i in range(TERMS):
+            for j in range(TERMS):
                 sums.moments[label, i, j] += x[i] * x[j]
         for role in range(ROLES):
             state.latent[example, role], state.margins[example, role] = u[role], margins[role]
             up, down, _ = _nearest(margins[role])
             slope = ones[role] * table[up, 1] - zeros[role] * table[down, 1]
             bend = ones[role] * table[up, 2] + zeros[role] * table[down, 2]
-            for i in range(5):
+            for i in range(TERMS):
                 sums.gradient[label, role, i] += slope * x[i]
-                for j in range(5):
+                for j in range(TERMS):
                     sums.curvature[label, role, i, j] += bend * x[i] * x[j]

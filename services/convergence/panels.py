@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from services.information import counting
 from services.information.bounds import BOUNDS, close_bounds, group_values
-from services.information.tables import MASKS, TableShape, pooled
+from services.information.tables import TableShape, pooled
 from services.information.terms import group_terms
 from services.logs.log import Array, Bits, swapped, to_roles, to_sides
 
@@ -35,7 +36,8 @@ class Panel(NamedTuple):
         flip = (masks ^ self.masks) & 1
         losses = np.stack(swapped(flip, self.losses[:, 0], self.losses[:, 1]), axis=1)
         # t xor s says which two examples a pair holds, so it stays with the losses.
-        return Panel(losses, self.masks ^ flip * np.uint8(3 if self.masks.max() > 1 else 1))
+        has_task_mask = np.ptp(self.masks >> 1) > 0
+        return Panel(losses, self.masks ^ flip * np.uint8(3 if has_task_mask else 1))
 
     def table(self, shape: TableShape, pool: bool = False) -> Floats:
         """[rows, cells], or with `pool` [rows, 1]."""
@@ -65,10 +67,22 @@ class Sample:
     balanced: bool
     pool: bool
     variance: float  # V / gamma^2
+    share: float  # of the log's cells
+
+    @cached_property
+    def task_sides(self) -> tuple[int, ...]:
+        """The values of t that occur."""
+        ends = [end for panel in self.panels for end in (panel.masks.min(), panel.masks.max())]
+        return tuple(sorted({int(end) >> 1 for end in ends}))
 
     @property
-    def has_task_mask(self) -> bool:
-        return self.shape.roles == 4 or any(panel.masks.max() >= MASKS / 2 for panel in self.panels)
+    def hides_tasks(self) -> bool:
+        """Whether it is a pair log without a task mask, which says which examples a pair holds."""
+        return self.shape.roles == 2 and self.task_sides == (0,)
+
+    @cached_property
+    def whole_table(self) -> Floats:
+        return self.table(self.panels)
 
     def table(self, panels: Iterable[Panel]) -> Floats:
         return np.vstack([panel.table(self.shape, self.pool).T for panel in panels]).T

@@ -13,16 +13,16 @@ BUDGET = 2**22  # observations to count for one mean; a larger sample is steadie
 MOST_POINTS = 12
 
 
-def repeats(sample: Sample, most: int = MOST_REPEATS) -> int:
+def repeats(sample: Sample) -> int:
     work = sum(panel.masks.size + 32 * len(panel.masks) for panel in sample.panels)
     work += len(sample.weights) * sample.shape.rows // 8
-    return int(np.clip(BUDGET // work, 1, most))
+    return int(np.clip(BUDGET // work, 1, MOST_REPEATS))
 
 
-def shuffled_bounds(sample: Sample, rng: np.random.Generator) -> Floats:
-    """For each of some shuffles."""
+def noise_floor(sample: Sample, rng: np.random.Generator) -> Floats:
     rounds = range(repeats(sample))
-    return np.array([sample.bounds(p.shuffled(rng) for p in sample.panels) for _ in rounds])
+    each = [sample.bounds(panel.shuffled(rng) for panel in sample.panels) for _ in rounds]
+    return np.array(np.mean(each, axis=0))
 
 
 def curve(sample: Sample, rng: np.random.Generator) -> Iterator[tuple[float, Floats]]:
@@ -55,7 +55,7 @@ def run_variance(sample: Sample, rng: np.random.Generator) -> tuple[Floats, int]
     counts = [len(panel.masks) for panel in sample.panels]
     folds = min(FOLDS, max(counts))
     labels = [(rng.permutation(count) + rng.integers(folds)) % folds for count in counts]
-    whole, means = sample.table(sample.panels), []
+    whole, means = sample.whole_table, []
     for fold in range(folds):
         # A supersample keeps its only run.
         left_out = (
