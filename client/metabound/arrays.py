@@ -11,7 +11,7 @@ Array = NDArray[Any]
 
 def as_numpy(values: Any, what: str) -> Array:
     """Real numbers, exactly: bfloat16 and smaller floats widen to float32."""
-    if isinstance(values, list | tuple) and values and not isinstance(values[0], int | float):
+    if isinstance(values, (list, tuple)) and values and not isinstance(values[0], int | float):
         values = [as_numpy(item, what) for item in values]
     elif hasattr(values, "detach"):  # PyTorch
         values = values.detach().cpu()

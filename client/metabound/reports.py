@@ -16,6 +16,7 @@ SETTING = (
 )  # fmt: skip
 EXPORT_FORMATS = ("csv", "tex", "svg", "pdf", "png", "json")
 WIDTH = 100
+VACUOUS = "* vacuous: with the train risk, it reaches the top of the loss's range"
 
 
 def export_format(file: str | os.PathLike[str]) -> str:
@@ -29,6 +30,10 @@ def _number(value: float | None) -> str:
     if value is None:
         return "-"
     return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e5 else f"{value:.2e}"
+
+
+def _bound(bound: dict[str, Any]) -> str:
+    return ("*" if bound.get("vacuous") else "") + _number(bound.get("value"))
 
 
 def _range(ends: dict[str, float] | None) -> str:
@@ -100,14 +105,10 @@ class Report(dict[str, Any]):
     def _bounds_table(self) -> str:
         def cells(name: str) -> list[str]:
             bound = self["bounds"][name]
-            source = textwrap.shorten(bound["source"], 45, placeholder="...")
-            value = _number(bound["value"])
-            return [name, value, _range(bound["spread"]), "vacuous" * bound["vacuous"], source]
+            return [name, _bound(bound), _range(bound["spread"]), bound["source"]]
 
         names = sorted(self["bounds"], key=lambda name: name not in LEADING_BOUNDS)
-        return _table(
-            ("bound", "value", "over supersamples", "", "source"), map(cells, names), "lrrll"
-        )
+        return _table(("bound", "value", "over supersamples", "source"), map(cells, names), "lrrl")
 
     def __str__(self) -> str:
         heading = (
@@ -125,6 +126,7 @@ class Report(dict[str, Any]):
             _warnings(self),
             _table(("risk or gap", "value", interval), measured, "lrr"),
             self._bounds_table() if self["bounds"] else "",
+            VACUOUS * any(bound["vacuous"] for bound in self["bounds"].values()),
             _grouped("Not applicable", self["not_applicable"].items()),
             _wrapped(f"Note: {note}" for note in self["notes"]),
         ]
@@ -160,7 +162,7 @@ class Comparison(dict[str, Any]):
             return [
                 *(str(row[key]) for key in columns),
                 *map(_number, (row["risks"]["test"], row["gap"])),
-                *("*" * bound.get("vacuous", 0) + _number(bound.get("value")) for bound in own),
+                *map(_bound, own),
             ]
 
         headers, body = [*columns, "test risk", "gap", *bounds], [cells(row) for row in rows]
@@ -168,7 +170,7 @@ class Comparison(dict[str, Any]):
         parts = [
             _warnings(self),
             _table(headers, body, "l".ljust(len(headers), "r")),
-            "; ".join(filter(None, [shared, "* vacuous" * vacuous])),
+            "; ".join(filter(None, [shared, VACUOUS * vacuous])),
             _grouped(
                 "Not comparable", ((row["experiment"], x) for row in rows for x in row["marks"])
             ),

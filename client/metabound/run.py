@@ -42,8 +42,7 @@ class Run:
         self._shape = 2 * design.tasks, 2 * design.samples
         self._series = {series: place for place, series in enumerate(design.series)}
         self._losses: Array = np.zeros((len(self._series), *self._shape), bool)
-        self._recorded = np.zeros(self._losses.shape[:2], bool)
-        self._lacking = self._recorded.size
+        self._lacking = [set(range(self._shape[0])) for _ in self._series]  # of each, its tasks
         self._gradients = GradientLog()
 
     def __repr__(self) -> str:
@@ -147,16 +146,15 @@ class Run:
                 f"The losses have shape {list(values.shape)}, not {list(shape)}. Give one for each "
                 "sample, adapted on or not, in the order of the data and with no mean taken."
             )
-        recorded = self._recorded[place, rows]
-        if np.count_nonzero(recorded):
+        lacking, tasks = self._lacking[place], range(self._shape[0])[rows]
+        if not lacking.issuperset(tasks):
             raise ValueError(f"{self} already has these losses: {self._design.series[place]}.")
         if values.dtype != self._losses.dtype:
             widest = np.promote_types(self._losses.dtype, values.dtype)
             self._losses = self._losses.astype(widest, copy=False)
         self._losses[place, rows] = values
-        recorded[:] = True
-        self._lacking -= len(recorded)
-        if not self._lacking:
+        lacking.difference_update(tasks)
+        if not lacking and not any(self._lacking):
             self._finish()
 
     def _finish(self) -> None:
@@ -170,9 +168,9 @@ class Run:
         self.saved = True
 
     def check_not_partial(self) -> None:
-        if 0 < self._lacking < self._recorded.size:
-            place, task = np.argwhere(~self._recorded)[0]
-            loss, step = self._design.series[place]
+        if 0 < sum(map(len, self._lacking)) < len(self._series) * self._shape[0]:
+            pairs = zip(self._series, self._lacking, strict=True)
+            (loss, step), task = next((series, min(tasks)) for series, tasks in pairs if tasks)
             raise ValueError(
                 f"{self} was not saved: task {task} has no losses for {loss!r} at step {step}. "
                 "Record every task, trained on or not, for each declared loss and step."
