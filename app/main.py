@@ -1,6 +1,5 @@
 """Assembles the application."""
 
-import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache
@@ -21,7 +20,6 @@ from app.problems import errors, handle_errors
 from app.routes import analyses, comparison, experiments, gibbs, gradients, health, trust
 from app.settings import Settings, read_settings
 from app.state import State
-from services.information.warm_up import warm_up
 
 
 def create_app(settings: Settings | None = None) -> FastAPI:
@@ -30,7 +28,6 @@ def create_app(settings: Settings | None = None) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        threading.Thread(target=warm_up, name="warm-up", daemon=True).start()
         yield
         state.backend.close()
 

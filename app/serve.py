@@ -3,9 +3,12 @@
 import os
 import shlex
 import socket
+import subprocess
 import sys
 import tempfile
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import uvicorn
 from uvicorn.supervisors import Multiprocess
@@ -65,6 +68,20 @@ def greeting(settings: Settings, listener: socket.socket) -> str:
     )
 
 
+@contextmanager
+def compiling_kernels() -> Iterator[None]:
+    """In a process of its own, so that the server holds neither the time nor the memory."""
+    # -P keeps out the working folder, where training code often has its own `models`.
+    command = [sys.executable, "-P", "-m", "services.information.warm_up"]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    threading.Thread(target=process.wait, daemon=True).start()
+    try:
+        yield
+    finally:
+        process.kill()
+
+
+@compiling_kernels()
 def serve(listener: socket.socket, workers: int) -> None:
     config = uvicorn.Config(
         "app.main:create_app",

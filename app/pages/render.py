@@ -23,7 +23,7 @@ HEADERS = {
 def number(value: float | None) -> str:
     if value is None:
         return "\N{EN DASH}"
-    plain = value == 0 or 1e-3 <= abs(value) < 1e4
+    plain = value == 0 or 5e-5 <= abs(value) < 1e4
     text = f"{value:.{4 if abs(value) < 10 else 2}f}" if plain else f"{value:.2e}"
     return text.replace("-", "\N{MINUS SIGN}")
 

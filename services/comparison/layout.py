@@ -90,7 +90,11 @@ def _default_x(comparison: Comparison, group: str | None) -> str:
     for key in ("samples", "tasks", "step"):
         partner = group or _separating_key(rows, key)
         curves = len({value_of(row, partner) for row in rows}) if partner else 1
-        if key != group and curves < len(rows) and _tells_apart(rows, key, partner or key):
+        if (
+            key != group
+            and curves < min(len(rows), MAX_GROUPS + 1)
+            and _tells_apart(rows, key, partner or key)
+        ):
             return key
     swept = (overlay.over for overlay in comparison.overlays if overlay.over and len(rows) < 2)
     return next(

@@ -24,6 +24,7 @@ from services.figures.canvas import (
     written,
 )
 
+FEW_GROUPS = 4  # whose bands of test risk can share a panel
 OVERLAY_COLOURS = ("#6A3D9A", "#8C510A", "#01665E", "#666666")
 GROUP_COLOURS = (INK, "#6A3D9A", "#8C510A", "#999999")
 Style = dict[str, Any]
@@ -164,7 +165,8 @@ class Drawing:
         if any(row.intervals for row in rows):
             given = ", given the supersample where there is one only"
             single = any(row.uncertainty.across == "runs" for row in rows)
-            parts.append(f"Gap and test risk: 95% intervals{given * single}.")
+            banded = "Gap" if len(self.layout.groups) > FEW_GROUPS else "Gap and test risk"
+            parts.append(f"{banded}: 95% intervals{given * single}.")
         if self.layout.bounds and rows:
             ranges = any(bound.spread for row in rows for bound in row.bounds.values())
             scope = self.comparison.scope or "mixed"
@@ -220,11 +222,19 @@ def comparison_figure(comparison: Comparison, layout: Layout, image_format: str)
 
         # Labels are passed by hand, or matplotlib would hide those that start with "_".
         named = [line for line in risk_axes.lines if not str(line.get_label()).startswith("_child")]
+        if crowded := len(groups) > FEW_GROUPS:
+            for band in list(risk_axes.collections):
+                band.remove()
         if len(named) > 1:
-            risk_axes.legend(named, [str(line.get_label()) for line in named], fontsize=8)
+            risk_axes.legend(
+                named,
+                [str(line.get_label()) for line in named],
+                fontsize=7 if crowded else 8,
+                ncols=1 + crowded,
+            )
         legend = {str(line.get_label()): line for axes in gap_axes for line in axes.lines}
-        longest = max(map(len, legend), default=1)
-        across = max(1, min(len(legend), int(width * 12 / (longest + 8))))
+        widths = [len(label) + 8 for label in legend] or [1]  # in letters, with the line's sample
+        across = len(widths) if sum(widths) < 12 * width else max(1, int(12 * width / max(widths)))
         figure.legend(
             legend.values(), legend, loc="outside upper center", ncols=across, handlelength=3
         )

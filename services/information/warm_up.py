@@ -1,4 +1,4 @@
-"""Loads the kernels, or compiles them on a first start, before a request needs them."""
+"""Compiles the kernels to disk, unless they are there already, before a request needs them."""
 
 import numpy as np
 

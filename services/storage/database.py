@@ -7,7 +7,19 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any, TypeVar
 
-from sqlalchemy import URL, Connection, Engine, Insert, Table, create_engine, event, exc, make_url
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    Insert,
+    Table,
+    create_engine,
+    event,
+    exc,
+    func,
+    make_url,
+    select,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 
 from services.errors import SetupError, Unavailable
@@ -126,22 +138,39 @@ class Database:
             yield connection
 
     @contextmanager
+    def snapshot(self) -> Iterator[Connection]:
+        """Many statements that see one moment. On SQLite, writers wait meanwhile."""
+        begin = "BEGIN" if self.is_sqlite else "BEGIN ISOLATION LEVEL REPEATABLE READ"
+        with self.read() as connection, self._transaction(connection, begin):
+            yield connection
+
+    def continue_ids(self, connection: Connection, table: Table) -> None:
+        """After rows were inserted with their ids. SQLite keeps count by itself."""
+        if not self.is_sqlite and (column := table.autoincrement_column) is not None:
+            sequence = func.pg_get_serial_sequence(table.name, column.name)
+            connection.execute(select(func.setval(sequence, func.max(column))))
+
+    @contextmanager
     def change_schema(self) -> Iterator[Connection]:
         """One transaction, which only one server at a time is in."""
         with self.read() as connection:
             if self.is_sqlite:
                 # Alembic rebuilds a table by dropping it, which would delete its children.
                 connection.exec_driver_sql("PRAGMA foreign_keys = OFF")
-                connection.detach()
+            else:
+                # SQLAlchemy reads Postgres' catalogue as text.
+                driver: Any = connection.connection.driver_connection
+                driver.cursor_factory = driver.cursor_factory.__base__
+            connection.detach()
             with self._transaction(connection):
                 if not self.is_sqlite:
                     connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({MIGRATION_LOCK})")
                 yield connection
 
     @contextmanager
-    def _transaction(self, connection: Connection) -> Iterator[None]:
+    def _transaction(self, connection: Connection, begin: str | None = None) -> Iterator[None]:
         # IMMEDIATE takes the write lock at once, which a reader could not wait for later.
-        connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN")
+        connection.exec_driver_sql(begin or ("BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN"))
         try:
             yield
             connection.exec_driver_sql("COMMIT")

@@ -24,6 +24,12 @@ def alembic_config(connection: Connection) -> Config:
     return config
 
 
+def is_current(database: Database) -> bool:
+    with database.read() as connection:
+        head = ScriptDirectory.from_config(alembic_config(connection)).get_current_head()
+        return MigrationContext.configure(connection).get_current_revision() == head
+
+
 def migrate(database: Database) -> None:
     try:
         with database.change_schema() as connection:
