@@ -145,5 +145,5 @@ def _assembled(key: str, request: Request, solved: Solved) -> Prediction:
 def _split(total: float, mutual: float | None) -> Information:
     if mutual is None:
         return Information(mutual=None, lautum=None, symmetrized=total)
-    mutual = max(mutual, 0.0)
-    return Information(mutual=mutual, lautum=max(total - mutual, 0.0), symmetrized=total)
+    mutual = min(max(mutual, 0.0), total)  # only rounding takes it outside
+    return Information(mutual=mutual, lautum=total - mutual, symmetrized=total)
