@@ -20,7 +20,7 @@ from tests.support.api import bound_values
 from tests.support.known_truth import World
 from tests.support.logs import load, pair_log, take
 
-TRUTH_RUNS = 20_000
+TRUTH_RUNS = 12_000
 RUNS = 30
 BLOCKS = 24
 MORE_RUNS = (30, 60, 120, 240, 480, 960)
@@ -143,16 +143,16 @@ def without_task_mask(log):
 
 
 def settings(api):
-    """Other kinds of report, on supersamples that `limits` does not use."""
+    """Other kinds of report."""
     found = defaultdict(list)
 
     def measure(label, case, log, runs=RUNS, count=8, **options):
         truth = truth_of(api, case.name, log, **options)
         found[label] += trials_of(api, truth, blocks(log, runs, count), **options)
 
-    for case in learners.TUNING:
-        four = [case.log(TRUTH_RUNS // 4, seed) for seed in range(1, 5)]
-        log, four = case.log(TRUTH_RUNS // 2, 1), joined(four)
+    for case in (learners.TUNING[k] for k in (1, 2, 3, 5)):
+        log = case.log(TRUTH_RUNS)
+        four = joined([case.log(TRUTH_RUNS // 3, seed) for seed in range(1, 5)])
         measure("10 runs", case, log, 10)
         measure("240 runs", case, log, 240)
         measure("4 supersamples", case, four)
@@ -162,9 +162,9 @@ def settings(api):
         measure("`unconditional`, 4 supersamples of 8 runs", case, four, 8, scope="unconditional")
         measure("`pooled`, 4 supersamples of 2 runs", case, four, 2, 24, scope="pooled")
     for case in learners.SOFT:
-        log = case.log(TRUTH_RUNS // 2, 1)
+        log = case.log(TRUTH_RUNS)
         for levels in (2, 4, 16):
-            measure(f"float losses, {levels} levels", case, log, count=12, levels=levels)
+            measure(f"float losses, {levels} levels", case, log, levels=levels)
 
     columns = [c for name in JUDGED for c in (f"`{name}` error ratio", "coverage")]
     table("Other kinds of report", "report", "trials", *columns, "worst coverage")

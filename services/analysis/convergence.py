@@ -8,7 +8,7 @@ from services.analysis import advice
 from services.analysis.subsample import read_sample
 from services.analysis.tally import UNIT_RANGE
 from services.backend import Backend
-from services.convergence.limit import Estimate, limit_of, pooled_limit
+from services.convergence.limit import Estimate, limit_of
 from services.convergence.panels import Floats, Sample
 from services.convergence.resampling import curve, noise_floor, share_of
 from services.information.bounds import BOUNDS
@@ -53,9 +53,7 @@ def _compute(database: Database, report: Report, runs: RunSet) -> Convergence:
         sample = read_sample(database, runs, report, rng)
         share, shuffled = sample.share, noise_floor(sample, rng)
         floor, points = _named(report, shuffled), _curve(report, runs, sample, rng)
-        if not refusal:
-            estimate = pooled_limit(sample, shuffled, rng) if sample.pool else limit_of(sample, rng)
-            limit = _limits(report, estimate)
+        limit = {} if refusal else _limits(report, limit_of(sample, shuffled, rng))
     verdict = advice.advise(report, limit, refusal)
     return Convergence(
         analysis=report.id,

@@ -12,6 +12,7 @@ from services.statistics.intervals import half_width
 
 BATCHES = 16
 LEAST_REPLICATES = 2
+CLEAR = 1.5  # jackknife deviations, which are on the large side
 
 # No resampling shows the error of the model itself. These allowances for it, as shares of the
 # distance extrapolated, were set on the tuning logs of benchmarks/accuracy.py.
@@ -27,8 +28,10 @@ class Estimate(NamedTuple):
     above: Floats
 
 
-def limit_of(sample: Sample, rng: np.random.Generator) -> Estimate:
+def limit_of(sample: Sample, floor: Floats, rng: np.random.Generator) -> Estimate:
     """The bounds on the cells' exact laws, averaged over the posterior of those laws."""
+    if sample.pool:
+        return _pooled_limit(sample, floor, rng)
     examples, observed = examples_of(sample), sample.cell_values(sample.whole_table)
     every = DRAWS // max(repeats(sample), LEAST_REPLICATES)
     draws, replicates, modelled = [], [], np.zeros_like(observed)
@@ -57,7 +60,9 @@ def limit_of(sample: Sample, rng: np.random.Generator) -> Estimate:
     if sample.shape.levels > 2:
         shares[1] = MODEL_ERROR_LEVELS
     below, above = (half_width(variance + (share * shift) ** 2, freedom) for share in shares)
-    return Estimate(shift, below, above)
+    # A bound that is not clearly above its noise floor may have no information behind it.
+    unclear = now - floor < CLEAR * np.sqrt(over_runs)
+    return Estimate(shift, np.where(unclear, np.inf, below), above)
 
 
 def _cell_variance(sample: Sample, observed: Floats, modelled: Floats) -> Floats | float:
@@ -73,7 +78,7 @@ def _cell_variance(sample: Sample, observed: Floats, modelled: Floats) -> Floats
     return variance
 
 
-def pooled_limit(sample: Sample, floor: Floats, rng: np.random.Generator) -> Estimate:
+def _pooled_limit(sample: Sample, floor: Floats, rng: np.random.Generator) -> Estimate:
     """One histogram has data enough to need no model, so the estimate is the bound itself.
 
     Noise adds to it in quadrature, which matters only near the noise `floor`.

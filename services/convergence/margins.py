@@ -62,7 +62,7 @@ class _Mixture(NamedTuple):
 
 
 class _Sums(NamedTuple):
-    """Over each component's examples, with x = (1, u)."""
+    """Over each component's examples, with x = (1, u). Matrices hold their lower halves."""
 
     moments: Floats  # [components, TERMS, TERMS]: x x'
     gradient: Floats  # [components, ROLES, TERMS], of the log-likelihood in the loadings
@@ -135,7 +135,8 @@ def _regressed(
     variances = (SLACK * squares).clip(*PRIOR_VARIANCES)
     variances[0] = PRIOR_VARIANCES[1]
     prior = np.kron(contrasts.T / variances @ contrasts, np.eye(TERMS))
-    curvature = np.einsum("krij,rs->krisj", sums.curvature, np.eye(ROLES))
+    symmetric = sums.curvature + np.tril(sums.curvature, -1).mT
+    curvature = np.einsum("krij,rs->krisj", symmetric, np.eye(ROLES))
     precision = curvature.reshape(-1, *prior.shape) + prior
     pull = sums.gradient.reshape(COMPONENTS, -1) - mixture.loadings.reshape(COMPONENTS, -1) @ prior
     noise = np.linalg.cholesky(precision) @ rng.standard_normal((*pull.shape, 1))
@@ -198,10 +199,10 @@ def _applied(matrices: Floats, which: int, first: int, u: Four) -> Four:
 
 
 @inner
-def _nearest(margin: float) -> tuple[int, int, float]:
+def _nearest(margin: float) -> tuple[np.uint64, np.uint64, float]:
     """The table's rows for the margin and for its negative, and the margin's offset."""
     at = int((min(max(margin, -REACH), REACH) + REACH) * STEPS + 0.5)
-    return at, int(2 * REACH * STEPS) - at, margin - (at / STEPS - REACH)
+    return np.uint64(at), np.uint64(int(2 * REACH * STEPS) - at), margin - (at / STEPS - REACH)
 
 
 @inner
@@ -292,7 +293,7 @@ def _sweep(
         state.labels[example] = label
         x = (1.0, u[0], u[1], u[2], u[3])
         for i in range(TERMS):
-            for j in range(TERMS):
+            for j in range(i + 1):
                 sums.moments[label, i, j] += x[i] * x[j]
         for role in range(ROLES):
             state.latent[example, role], state.margins[example, role] = u[role], margins[role]
@@ -301,5 +302,5 @@ def _sweep(
             bend = ones[role] * table[up, 2] + zeros[role] * table[down, 2]
             for i in range(TERMS):
                 sums.gradient[label, role, i] += slope * x[i]
-                for j in range(TERMS):
+                for j in range(i + 1):
                     sums.curvature[label, role, i, j] += bend * x[i] * x[j]
