@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, Field
 
 from models.analyses import Interval, Loss, Options, Scope
-from models.common import Input, Text
-from models.experiments import RunId, SeriesQuery
+from models.common import Caution, Input, Text
+from models.experiments import SeriesQuery
 
 
 class Limit(Interval):
@@ -88,7 +88,9 @@ LossRange = Annotated[
 ]
 
 
-class CertificateQuery(RunId, SeriesQuery):
+class CertificateQuery(SeriesQuery):
+    supersample: Text = Field(examples=["0"])
+    run: Text = Field(description="As the list of the experiment's runs gives it", examples=["0"])
     delta: float = Field(0.05, gt=0, lt=1, description="The chance that the certificate is wrong")
     loss_range: LossRange | None = Field(
         None, description="Given twice, low then high: losses are clipped to it"
@@ -112,3 +114,4 @@ class Certificate(BaseModel):
     share_clipped: float
     statement: str
     assumptions: list[str]
+    warnings: list[Caution] = Field(description="Signs that the log breaks the protocol")

@@ -9,8 +9,8 @@ from scipy import optimize, stats
 
 from services.statistics import betting
 from services.statistics.betting import betting_upper_bound, kl_upper_bound
-from tests.support.api import problem
-from tests.support.logs import learner_log, pair_log, role
+from tests.support.api import codes, problem
+from tests.support.logs import learner_log, load, pair_log, role
 
 
 def ask(api, name, **query):
@@ -74,6 +74,15 @@ def test_it_uses_the_runs_unseen_tasks(api, form):
     assert found["test_risk"] == pytest.approx(by_task.mean())
     assert found["upper_bound"] == pytest.approx(betting_upper_bound(by_task, 0.1))
     assert found["test_risk"] < found["upper_bound"] < found["binary_kl_bound"]
+
+
+def test_it_warns_of_a_broken_log(shared_api):
+    for name in ("control", "accuracy"):
+        log = load(f"broken/{name}")
+        shared_api.upload(name, log | {"run": np.arange(len(log["losses"]))})
+        found = codes(ask(shared_api, name).json())
+        assert found == codes(shared_api.analyse(name), "protocol")
+        assert bool(found) == (name == "accuracy")
 
 
 def test_a_range_gives_the_losss_own_units(shared_api):

@@ -33,6 +33,8 @@ def notes(report: Report, has_limits: bool, share_of_cells: float) -> list[str]:
         found.append(
             f"These come from a random {100 * share_of_cells:.2g}% of the cells. The limits' "
             "intervals include the error of that."
+            + " A pooled noise floor from part of the cells errs high."
+            * (report.scope == "pooled")
         )
     return found
 

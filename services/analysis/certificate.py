@@ -4,6 +4,7 @@ import numpy as np
 
 from models.trust import Certificate, CertificateQuery
 from services.analysis.tally import UNIT_RANGE
+from services.checks.protocol import check_protocol
 from services.errors import Invalid, NotFound, shown
 from services.information.tables import ROLES
 from services.statistics.betting import betting_upper_bound, kl_upper_bound
@@ -31,7 +32,7 @@ def certificate(database: Database, name: str, query: CertificateQuery) -> Certi
         detail = f"The losses run from {lowest:.8g} to {highest:.8g}, outside [0, 1]."
         raise Invalid(detail, "loss_range", "Add loss_range=LOW&loss_range=HIGH to the query.")
 
-    test = losses[..., ROLES.index("test"), :, :].reshape(runs.experiment.tasks, -1).astype(float)
+    test = losses[ROLES.index("test")].astype(float)
     clipped = test.clip(low, high)
     by_task = ((clipped - low) / (high - low)).mean(axis=1)
     mean = float(by_task.mean())
@@ -52,6 +53,7 @@ def certificate(database: Database, name: str, query: CertificateQuery) -> Certi
             f"{runs.experiment.samples} samples of it, is at most upper_bound."
         ),
         assumptions=ASSUMPTIONS,
+        warnings=check_protocol(runs).warnings,
     )
 
 
