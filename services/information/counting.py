@@ -13,11 +13,11 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from services.information.jit import inner, inner_sum, loop
+from services.information.jit import inner, inner_sum, kernel, loop
 from services.information.tables import TableShape
 
 TILE = 256  # cells whose counts stay in cache while the runs go by
-SMALL_TILE = 64
+RUNS_PER_BYTE = 248  # a multiple of 8 that one byte can count
 RUNS_PER_CALL = 16  # a tuple's length is part of a kernel's type, so it is fixed
 CLIPPED, FRACTIONAL = 4, 5  # columns of a run's sums, after one for each role
 RUN_SUMS = 6
@@ -37,9 +37,11 @@ class Scale(NamedTuple):
 
 
 def empty_table(rows: int, columns: int, whole_counts: bool) -> NDArray[Any]:
-    """In Fortran order, so that a group's counts are together, and starting on a cache line."""
-    room = np.zeros(rows * columns + 16, np.uint32 if whole_counts else np.float64)
-    start = -room.ctypes.data % 64 // room.itemsize
+    """Laid out as the kernel that fills it reads memory best."""
+    if whole_counts:
+        return np.zeros((rows, columns), np.uint32)
+    room = np.zeros(rows * columns + 8)
+    start = -room.ctypes.data % 64 // 8  # a group's weights are together, from a cache line on
     return room[start : start + rows * columns].reshape(columns, rows).T
 
 
@@ -48,7 +50,7 @@ def count_codes(codes: Codes, table: NDArray[np.uint32], pool: bool = False) -> 
 
     With `pool` the cells share `TILE` columns.
     """
-    _count_codes(_frozen(codes), len(table), table.T.reshape(-1, copy=False), pool)
+    _count_codes(_frozen(codes), table, pool)
 
 
 def spread_losses(
@@ -85,24 +87,78 @@ def _frozen(array: NDArray[Any]) -> NDArray[Any]:
     return view
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def _ones_in(_context: Any, byte: Any) -> Any:
+    return byte(byte), lambda _context, builder, _signature, arguments: builder.ctpop(arguments[0])
+
+
 @inner
-def _count_tile(codes: Codes, width: int, rows: int, table: NDArray[np.uint32]) -> None:
-    for lane in range(width):
-        table[np.uint64(lane * rows + (codes[lane] & (rows - 1)))] += 1
+def _bit_planes(words: NDArray[np.uint64], planes: NDArray[np.uint64]) -> None:
+    """From a code for each of 8 runs to a byte for each bit of the code, with a bit a run."""
+    for bit in range(len(planes)):
+        chosen = np.uint64(0x0101010101010101)
+        for word in range(TILE // 8):
+            plane = np.uint64(0)
+            for run in range(8):
+                plane |= (words[run, word] >> np.uint64(bit) & chosen) << np.uint64(run)
+            planes[bit, word] = plane
 
 
-@loop
-def _count_codes(codes: Codes, rows: int, table: NDArray[np.uint32], pool: bool) -> None:
-    cells = codes.shape[1]
-    for start in range(0, cells, SMALL_TILE):
-        columns, width = table[0 if pool else start * rows :], min(SMALL_TILE, cells - start)
-        for run in range(len(codes)):
-            for line in range(4):
-                _prefetch(columns, (SMALL_TILE + run % SMALL_TILE) * rows + line * 16)
-            if width == SMALL_TILE and rows == 64:  # constants let the compiler unroll
-                _count_tile(codes[run, start:], SMALL_TILE, 64, columns)
-            else:
-                _count_tile(codes[run, start:], width, rows, columns)
+@inner
+def _add_eight_runs(planes: Codes, present: int, halves: Codes, tile: Codes) -> None:
+    """A row's count is the number of runs whose code agrees with both halves of the row's."""
+    for half in range(2):
+        a, b, c = planes[3 * half], planes[3 * half + 1], planes[3 * half + 2]
+        for value in range(8):
+            x, y, z = (value & 1) - 1, (value >> 1 & 1) - 1, (value >> 2) - 1
+            for lane in range(TILE):
+                halves[8 * half + value, lane] = (
+                    (a[lane] ^ x) & (b[lane] ^ y) & (c[lane] ^ z) & present
+                )
+    for row in range(len(tile)):
+        low, high = row & 7, 8 + (row >> 3)
+        for lane in range(TILE):
+            tile[row, lane] += _ones_in(np.uint8(halves[low, lane] & halves[high, lane]))
+
+
+@inner
+def _copy_rows(codes: Codes, first: int, count: int, start: int, width: int, out: Codes) -> None:
+    for run in range(count):
+        own = codes[first + run, start:]
+        for line in range(TILE, 2 * TILE, 64):
+            _prefetch(own, line)
+        for lane in range(TILE if width == TILE else width):
+            out[run, lane] = own[lane]
+
+
+@inner
+def _add_tile(tile: Codes, start: int, width: int, table: NDArray[np.uint32]) -> None:
+    for row in range(len(tile)):
+        target = table[row, start:]
+        for lane in range(width):
+            target[lane] += tile[row, lane]
+
+
+@kernel
+def _count_codes(codes: Codes, table: NDArray[np.uint32], pool: bool) -> None:
+    """Counts eight runs with each population count, for a vector of cells at a time."""
+    runs, cells = codes.shape
+    eight, planes = np.zeros((8, TILE), np.uint8), np.zeros((6, TILE), np.uint8)
+    words, plane_words = (
+        eight.view(np.uint64),
+        planes.view(np.uint64)[: 6 if len(table) > 16 else 4],
+    )
+    halves, tile = np.empty((16, TILE), np.uint8), np.empty((len(table), TILE), np.uint8)
+    for start in range(0, cells, TILE):
+        width = min(TILE, cells - start)
+        for block in range(0, runs, RUNS_PER_BYTE):
+            tile.fill(0)
+            for first in range(block, min(block + RUNS_PER_BYTE, runs), 8):
+                count = min(8, runs - first)
+                _copy_rows(codes, first, count, start, width, eight)
+                _bit_planes(words, plane_words)
+                _add_eight_runs(planes, (1 << count) - 1, halves, tile)
+            _add_tile(tile, 0 if pool else start, width, table)
 
 
 @inner_sum

@@ -60,13 +60,16 @@ class Terms(NamedTuple):
 
 def group_terms(table: Counts, shape: TableShape, balanced: bool) -> Terms:
     """The terms of each column of `table` [rows, groups]: uint32 counts or float64 weights."""
-    groups = table.shape[1]
-    known: Floats = np.empty(0)
-    if table.dtype == np.uint32:
-        counts = np.arange(table[:, 0].sum() + 1.0)  # every group has as many observations
-        known = counts * np.log(np.maximum(counts, 1))
-    out = np.zeros((len(Terms._fields), -(-groups // LANES), LANES))
-    _all_terms(np.ascontiguousarray(table.T), marginals(shape), balanced, known, out)
+    rows, groups = table.shape
+    observations = table[:, 0].sum()
+    if table.dtype == np.uint32 and observations < 2**16:  # every group then has as many
+        whole = np.arange(observations + 1.0)
+        known, table = whole * np.log(np.maximum(whole, 1)), np.ascontiguousarray(table)
+    else:
+        known, table = np.empty(0), np.ascontiguousarray(table.T, np.float64)
+    tile = np.zeros((rows, LANES), np.uint16 if len(known) else np.float64)
+    out = np.empty((len(Terms._fields), -(-groups // LANES), LANES))
+    _all_terms(table, tile, marginals(shape), balanced, known, out)
     return Terms(*out.reshape(len(out), -1)[:, :groups])
 
 
@@ -272,11 +275,19 @@ def _resolved(information: float, floor: float) -> float:
 
 
 @inner
-def _transpose(table: Counts, counts: Counts) -> None:
-    for first in range(0, table.shape[1], 4):
-        for lane in range(len(table)):
-            for row in range(4):
-                counts[np.uint64(first + row), lane] = table[lane, np.uint64(first + row)]
+def _load_tile(table: Counts, start: int, by_group: bool, counts: Counts) -> None:
+    """From `table` [rows, groups], or [groups, rows] if `by_group`."""
+    if by_group:
+        own = table[start : start + LANES]
+        for first in range(0, len(counts), 4):
+            for lane in range(len(own)):
+                for row in range(4):
+                    counts[np.uint64(first + row), lane] = own[lane, np.uint64(first + row)]
+    else:
+        for row in range(len(counts)):
+            own_row = table[row, start : start + LANES]
+            for lane in range(len(own_row)):
+                counts[row, lane] = own_row[lane]
 
 
 class _Room(NamedTuple):
@@ -347,12 +358,13 @@ def _tile_terms(
 
 
 @kernel
-def _all_terms(table: Counts, to: Marginals, balanced: bool, known: Floats, terms: Floats) -> None:
-    """From `table` [groups, rows] to `terms` [term, tile, lane]."""
+def _all_terms(
+    table: Counts, counts: Counts, to: Marginals, balanced: bool, known: Floats, terms: Floats
+) -> None:
+    """Fills `terms` [term, tile, lane]. `counts` is room for one tile of the table."""
     pairs = to.levels * to.levels
-    counts = np.zeros((table.shape[1], LANES), table.dtype)
     room = _Room(
-        np.empty((MASKS * pairs, LANES), table.dtype),
+        np.empty((MASKS * pairs, LANES), counts.dtype),
         np.empty((2 * pairs, LANES)),
         np.empty((pairs, LANES)),
         np.empty((pairs * pairs if to.has_quad else 2 * pairs, LANES)),
@@ -361,7 +373,7 @@ def _all_terms(table: Counts, to: Marginals, balanced: bool, known: Floats, term
     rows, out = np.empty((17, LANES)), np.empty((len(terms), LANES))
     masks = _Masks(rows[:4], rows[4:8], rows[8:12], rows[12:14], rows[14:16], rows[16])
     for tile in range(terms.shape[1]):
-        _transpose(table[tile * LANES : (tile + 1) * LANES], counts)
+        _load_tile(table, tile * LANES, len(known) == 0, counts)
         _clear(out)
         _tile_terms(counts, to, balanced, known, masks, room, out)
         for term in range(len(out)):

@@ -1,7 +1,6 @@
 """Experiments: finding, listing, tagging and deleting them, and fixing what their uploads share."""
 
 import json
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -19,6 +18,7 @@ from models.experiments import (
 from models.tables import experiments, losses, runs, tags
 from services.errors import Conflict, Invalid, NotFound, shown
 from services.storage.database import Database, insert_if_absent
+from services.storage.tags import tags_by_name
 
 LAYOUT_NAMES = {4: "full", 2: "pair", None: None}
 _BY_NAME = select(experiments).where(experiments.c.name == bindparam("name"))
@@ -94,10 +94,7 @@ def series(connection: Connection, experiment: ExperimentRow) -> list[Series]:
 
 
 def described(connection: Connection, rows: Sequence[Sequence[Any]]) -> list[Experiment]:
-    tags_of: dict[int, dict[str, Any]] = defaultdict(dict)
-    own = select(tags).where(tags.c.experiment_id.in_([row[0] for row in rows]))
-    for owner, key, value, is_text in sorted(connection.execute(own)):
-        tags_of[owner][key] = value if is_text else json.loads(value)
+    tags_of = tags_by_name(connection, [row[1] for row in rows])
     return [
         Experiment.model_validate(
             {
@@ -106,13 +103,13 @@ def described(connection: Connection, rows: Sequence[Sequence[Any]]) -> list[Exp
                 "samples": samples,
                 "layout": LAYOUT_NAMES[roles],
                 "runs": count,
-                "tags": tags_of[row_id],
+                "tags": tags_of[name],
                 "config": json.loads(config),
                 "plan": plan and json.loads(plan),
                 "created_at": created_at,
             }
         )
-        for row_id, name, tasks, samples, roles, _, config, plan, count, _, created_at in rows
+        for _, name, tasks, samples, roles, _, config, plan, count, _, created_at in rows
     ]
 
 
