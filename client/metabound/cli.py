@@ -153,13 +153,15 @@ def compare(
     **options: Any,
 ) -> None:
     """Print experiments side by side, and save the table or figure."""
-    for file in output:
-        export_format(file)
+    if "csv" not in [export_format(file) for file in output] and not as_json:
+        options["limits"] = options["limits"] or "stored"  # slow to estimate, and not shown
     if tag:
         tagged = [experiment["name"] for experiment in reversed(client.experiments(*tag))]
         if not tagged:
             raise ValueError(f"No experiment has the tags {', '.join(tag)}.")
         names = tuple(dict.fromkeys([*names, *tagged]))
+    if not (names or options["analysis"] or options["prediction"] or options["gradients"]):
+        raise click.UsageError("Name the experiments to compare, or give --tag.")
     _mention_waiting(client, *names)
     answer = client.compare(*names, **_given(options))
     bounds = options["bound"] or LEADING_BOUNDS

@@ -73,7 +73,7 @@ class Report(dict[str, Any]):
         """A row for each risk, gap and bound, for `pandas.DataFrame`.
 
         `low` and `high` are a confidence interval. `spread_low` and `spread_high` are only a
-        bound's extremes over supersamples.
+        bound's extremes over supersamples. `limit` comes only with a comparison.
         """
         shared = {key: self[key] for key in SETTING}
         shared |= {f"tag.{key}": value for key, value in self.get("tags", {}).items()}
@@ -92,6 +92,7 @@ class Report(dict[str, Any]):
                 "spread_low": spread.get("low"),
                 "spread_high": spread.get("high"),
                 "vacuous": bound.get("vacuous"),
+                "limit": (self.get("limit") or {}).get(name, {}).get("value"),
             }
 
         return [
