@@ -17,7 +17,7 @@ from services.analysis.convergence import convergence
 from services.analysis.information_map import information_map
 from services.analysis.methods import methods
 from services.backend import Backend
-from services.comparison.layout import leading_bounds
+from services.comparison.layout import TITLES, leading_bounds
 from services.errors import Gone, Invalid
 from services.storage.analyses import get_report, get_units
 from services.storage.experiments import get_experiment
@@ -40,6 +40,7 @@ def _about_report(request: Request, backend: Backend, report: Report) -> dict[st
     return found | {
         "report": report,
         "leading": leading_bounds([report]),
+        "titles": TITLES,
         "methods": methods(report),
         "supersamples": get_units(backend.database, report.id).supersample if found["map"] else [],
     }

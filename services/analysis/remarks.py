@@ -28,7 +28,10 @@ POOLED = (
 
 
 def _extremes(runs: RunSet) -> tuple[float, float]:
-    return float(runs.summaries["lowest"].min()), float(runs.summaries["highest"].max())
+    lowest, highest = (
+        float(x) for x in (runs.summaries["lowest"].min(), runs.summaries["highest"].max())
+    )
+    return lowest + 0.0, highest + 0.0  # never -0
 
 
 def outside_range(runs: RunSet, options: Options) -> str | None:

@@ -10,6 +10,12 @@ from services.errors import Invalid, listed, shown
 from services.information.bounds import BOUNDS
 
 LEADING_BOUNDS = ("ld_sqrt", "ecmi_kl", "fast_rate")  # Wen's square-root, binary-KL and fast-rate
+TITLES = {
+    "ld_sqrt": "Square-root",
+    "ecmi_kl": "Binary-KL",
+    "pair_kl": "Binary-KL",
+    "fast_rate": "Fast-rate",
+}
 PAIR_STAND_IN = {"ecmi_kl": "pair_kl"}
 MAX_GROUPS = 11  # in a figure
 FIELDS = ("tasks", "samples", "step", "experiment")

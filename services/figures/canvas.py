@@ -14,7 +14,7 @@ from matplotlib.text import Text
 
 # Okabe and Ito's colours. Markers and dashes repeat the distinction for print.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
-MARKERS = "s^Dv<>PXhp*"
+MARKERS = "s^Dv<>*phPX"
 DASHES = ((5, 2), (1.2, 1.4), (5, 1.5, 1, 1.5), (9, 2.5))
 INK, MUTED = "#1a1a1a", "#5c6370"
 WIDE_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "WenQuanYi Zen Hei", "Arial Unicode MS")
@@ -34,6 +34,7 @@ matplotlib.rcParams.update(
         "axes.spines.top": False,
         "axes.spines.right": False,
         "axes.axisbelow": True,
+        "figure.constrained_layout.wspace": 0.06,
         "grid.color": "#e6e6e6",
         "legend.frameon": False,
         "lines.linewidth": 1.4,

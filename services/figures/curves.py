@@ -10,7 +10,8 @@ from matplotlib.ticker import FormatStrFormatter, MaxNLocator
 
 from models.common import GAPS
 from models.comparison import Comparison, Estimate, Overlay, Point, Row
-from services.comparison.layout import MAX_GROUPS, Layout, estimate_of, position
+from services.comparison.fairness import setting
+from services.comparison.layout import MAX_GROUPS, TITLES, Layout, estimate_of, position
 from services.errors import Invalid, listed
 from services.figures.canvas import (
     COLOURS,
@@ -25,8 +26,7 @@ from services.figures.canvas import (
 )
 
 FEW_GROUPS = 4  # whose bands of test risk can share a panel
-OVERLAY_COLOURS = ("#6A3D9A", "#8C510A", "#01665E", "#666666")
-GROUP_COLOURS = (INK, "#6A3D9A", "#8C510A", "#999999")
+OTHER_COLOURS = ("#6A3D9A", "#8C510A", "#01665E", "#666666")
 Style = dict[str, Any]
 Points = list[tuple[float, Estimate]]
 
@@ -112,9 +112,9 @@ class Drawing:
             if overlay.kind == "gradients":
                 names = list(points[0][1].values) if points and not risks else []
             for name in names if points else ():
-                style = _style(index, COLOURS if alone else OVERLAY_COLOURS) | {
-                    "markerfacecolor": "white"
-                }
+                style = _style(
+                    index + (risks and not alone), COLOURS if alone else OTHER_COLOURS
+                ) | {"markerfacecolor": "white"}
                 label = f"{self.text(overlay.label, 60)}: {name}"
                 if alone and len(self.comparison.overlays) == 1:
                     label = name
@@ -162,6 +162,10 @@ class Drawing:
 
     def caption(self) -> str:
         rows, parts = self.comparison.rows, []
+        if len(losses := {(row.loss, setting(row, "loss_range")) for row in rows}) == 1:
+            ((loss, ends),) = losses
+            name = f' "{shortened(loss)}"' * (loss != "loss")
+            parts.append(f"Loss{name} {'without a range' if ends == 'none' else f'in {ends}'}.")
         if any(row.intervals for row in rows):
             given = ", given the supersample where there is one only"
             single = any(row.uncertainty.across == "runs" for row in rows)
@@ -195,10 +199,11 @@ def comparison_figure(comparison: Comparison, layout: Layout, image_format: str)
         for index, (axes, (title, rows)) in enumerate(zip(gap_axes, groups.items(), strict=True)):
             if rows:
                 drawing.measured(axes, rows, "gap", "gap", GAP_STYLE, -0.25)
-                style = GAP_STYLE if not index else _style(index - 1, GROUP_COLOURS[1:])
+                style = _style(index, OTHER_COLOURS) | {"marker": MARKERS[-1 - index]}
                 drawing.measured(risk_axes, rows, "test", drawing.text(title), style, 0.08 * index)
             for k, name in enumerate(layout.bounds if rows else ()):
-                drawing.measured(axes, rows, name, name, _style(k), -0.25 + steps * (k + 1))
+                label = f"{TITLES[name]} ({name})" if name in TITLES else name
+                drawing.measured(axes, rows, name, label, _style(k), -0.25 + steps * (k + 1))
             if rows and any(overlay.kind == "gradients" for overlay in comparison.overlays):
                 drawing.measured(
                     axes, rows, "seen_task_gap", "seen_task_gap", SEEN_GAP_STYLE, -0.35
@@ -211,6 +216,8 @@ def comparison_figure(comparison: Comparison, layout: Layout, image_format: str)
                 (axes.sharey if layout.numeric else axes.sharex)(gap_axes[0])
         drawing.overlays(risk_axes, comparison.rows, risks=True)
         drawing.finish(risk_axes, "", "test risk")
+        if layout.numeric and risk_axes.dataLim.y0 >= 0:
+            risk_axes.set_ylim(bottom=0)
         top = max(axes.dataLim.y1 if layout.numeric else axes.dataLim.x1 for axes in gap_axes)
         bottom = min(
             0, *(axes.dataLim.y0 if layout.numeric else axes.dataLim.x0 for axes in gap_axes)
@@ -231,6 +238,10 @@ def comparison_figure(comparison: Comparison, layout: Layout, image_format: str)
                 [str(line.get_label()) for line in named],
                 fontsize=7 if crowded else 8,
                 ncols=1 + crowded,
+                frameon=True,
+                edgecolor="none",
+                framealpha=0.9,
+                handlelength=3,
             )
         legend = {str(line.get_label()): line for axes in gap_axes for line in axes.lines}
         widths = [len(label) + 8 for label in legend] or [1]  # in letters, with the line's sample
