@@ -43,7 +43,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     )
     app.state.metabound = state
     for module in (experiments, analyses, comparison, trust, gibbs, gradients):
-        app.include_router(module.router, responses=errors(400, 401, 403, 404, 413, 422, 503))
+        app.include_router(module.router, responses=errors(400, 401, 403, 404, 410, 413, 422, 503))
     app.include_router(health.router)
     app.include_router(pages.router, include_in_schema=False)
     app.mount("/static", StaticFiles(packages=[("app", "static")]))

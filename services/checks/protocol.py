@@ -37,9 +37,11 @@ def check_protocol(runs: RunSet) -> Findings:
     found["biased_masks"] = masks.biased(coins)
     found["dependent_masks"] = None if found["biased_masks"] else masks.dependent(coins)
 
-    summaries, spans = runs.summaries, runs.spans.values()
-    placed = risks.sides_in_role_order(summaries, spans) or risks.misplaced_losses(summaries, full)
+    summaries = runs.summaries
+    placed = risks.sides_in_role_order(summaries, runs.run_counts)
+    placed = placed or risks.misplaced_losses(summaries, full)
     found |= [placed] if placed else []
+    spans = [span for span in runs.spans.values() if span.stop - span.start > 1]
     # Ids that come from masks say nothing of order, but arrival may.
     orders = [runs.ids[span].argsort() if experiment.derived_ids else slice(None) for span in spans]
     own = [summaries[span] for span in spans]

@@ -1,7 +1,6 @@
 """Checks that the losses follow the masks as a learner's would."""
 
 import math
-from collections.abc import Iterable
 
 from services.checks.significance import FALSE_ALARM, p_above_zero
 from services.logs.log import Array
@@ -17,11 +16,11 @@ NO_CLEAR_GAP = (
 )
 
 
-def sides_in_role_order(summaries: Array, spans: Iterable[slice]) -> Finding | None:
+def sides_in_role_order(summaries: Array, run_counts: Array) -> Finding | None:
     """A mean of sub-Gaussian scores is one too, and supersamples are independent."""
-    own = [summaries[span] for span in spans]
+    weights = (1 / run_counts).repeat(run_counts) / math.sqrt(len(run_counts))
     for side in ("sample", "task"):
-        score = sum(runs[f"{side}_side_score"].mean() for runs in own) / math.sqrt(len(own))
+        score = float(summaries[f"{side}_side_score"] @ weights)
         if 2 * math.exp(-(score**2) / 2) < FALSE_ALARM:
             return "sides_in_train_test_order", (
                 f"Losses on {side} side {0 if score > 0 else 1} are lower whatever the mask says. "

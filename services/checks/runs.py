@@ -35,11 +35,14 @@ def trend(test_risks: list[Array]) -> str | None:
 
 
 def redrawn(sketches: list[Array], length: int) -> str | None:
-    """A sample that is hard in one run is hard in the next, if it is the same sample."""
+    """A sample that is hard in one run is hard in the next, if it is the same sample.
+
+    `sketches` are those of the supersamples that have several runs.
+    """
     covariances: list[Array] = []
     variances: list[Array] = []
-    for packed in sketches:
-        if len(packed) > 1 and sum(map(len, covariances)) < SKETCHED_RUNS:
+    for packed in sketches[:SKETCHED_RUNS]:
+        if sum(map(len, covariances)) < SKETCHED_RUNS:
             bits = np.unpackbits(packed[:SKETCHED_PER_SUPERSAMPLE], axis=1, count=length)
             centred = bits.astype(np.float32)
             centred -= centred.mean(axis=1, keepdims=True)
