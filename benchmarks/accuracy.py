@@ -153,7 +153,7 @@ def settings(api):
     for case in (learners.TUNING[k] for k in (1, 2, 3, 5)):
         log = case.log(TRUTH_RUNS)
         four = joined([case.log(TRUTH_RUNS // 3, seed) for seed in range(1, 5)])
-        measure("10 runs", case, log, 10)
+        measure("10 runs", case, log, 10, scope="conditional")
         measure("240 runs", case, log, 240)
         measure("4 supersamples", case, four)
         measure("`plugin` estimator", case, log, estimator="plugin")
@@ -163,7 +163,7 @@ def settings(api):
         measure("`pooled`, 4 supersamples of 2 runs", case, four, 2, 24, scope="pooled")
     for case in learners.SOFT:
         log = case.log(TRUTH_RUNS)
-        for levels in (2, 4, 16):
+        for levels in (2, 4):
             measure(f"float losses, {levels} levels", case, log, levels=levels)
 
     columns = [c for name in JUDGED for c in (f"`{name}` error ratio", "coverage")]
@@ -172,8 +172,9 @@ def settings(api):
         cells = []
         trials = [trial for trial in trials if trial.limit]
         for name in JUDGED:
-            ours = rms([t.error(name) for t in trials])
-            reported = rms([t.reported[name] - t.truth[name] for t in trials])
+            learning = [t for t in trials if t.truth[name] > 0]  # the others flatter the ratio
+            ours = rms([t.error(name) for t in learning])
+            reported = rms([t.reported[name] - t.truth[name] for t in learning])
             cells += [f"{ours / reported:.2f}", percent(coverage(trials, name))]
         covered = {b.name: coverage(trials, b.name) for b in BOUNDS}
         worst = min((share, name) for name, share in covered.items() if share is not None)

@@ -21,6 +21,13 @@ FLOOR = (
 )
 
 
+class Refusal(NamedTuple):
+    """Why a report gets no limits."""
+
+    reason: str
+    fix: str | None = None  # where more runs are not the answer
+
+
 class Advice(NamedTuple):
     more_runs_help: bool | None
     more_supersamples_help: bool | None
@@ -39,14 +46,13 @@ def notes(report: Report, has_limits: bool, share_of_cells: float) -> list[str]:
     return found
 
 
-def advise(report: Report, limits: dict[str, Limit], refusal: str | None) -> Advice:
+def advise(report: Report, limits: dict[str, Limit], refusal: Refusal | None) -> Advice:
     if not report.bounds:
         reason = report.not_applicable[JUDGED[0]]
         return Advice(None, None, f"No bound applies, so none can converge: {reason}.")
     if refusal:
-        broken = any(warning.about == "protocol" for warning in report.warnings)
-        fix = "Fix what the report warns of first." if broken else "More runs would help."
-        return Advice(None if broken else True, None, f"No limit is offered: {refusal}. {fix}")
+        words = f"No limit is offered: {refusal.reason}. {refusal.fix or 'More runs would help.'}"
+        return Advice(None if refusal.fix else True, None, words)
     runs_help, about_runs = _about_runs(report, limits)
     supersamples_help, about_supersamples = _about_supersamples(report, limits)
     return Advice(runs_help, supersamples_help, f"{about_runs} {about_supersamples}")

@@ -6,7 +6,7 @@ from models.analyses import Report
 from models.trust import Convergence, CurvePoint, Limit
 from services.analysis import advice
 from services.analysis.subsample import read_sample
-from services.analysis.tally import UNIT_RANGE
+from services.analysis.tally import UNIT_RANGE, Counter
 from services.backend import Backend
 from services.convergence.limit import Estimate, limit_of
 from services.convergence.panels import Floats, Sample
@@ -23,6 +23,7 @@ KIND = f"convergence-{METHOD_VERSION}"
 SEED = 0
 LEAST_RUNS = 8  # with fewer, an example has not been seen twice in each role
 LEAST_POOLED_RUNS = 4
+MOST_LEVELS = 4  # at 16, some intervals held the truth in under 80% of trials
 NOT_FAIR_RUNS = ("repeated_masks", "biased_masks", "dependent_masks", "trend_over_runs")
 
 
@@ -60,7 +61,7 @@ def _compute(database: Database, report: Report, runs: RunSet) -> Convergence:
         scope=report.scope,
         limit=limit,
         limit_not_offered=report.not_applicable
-        | (dict.fromkeys(report.bounds, refusal) if refusal else {}),
+        | (dict.fromkeys(report.bounds, refusal.reason) if refusal else {}),
         noise_floor=floor,
         curve=points,
         **verdict._asdict(),
@@ -70,16 +71,22 @@ def _compute(database: Database, report: Report, runs: RunSet) -> Convergence:
     )
 
 
-def _why_no_limit(report: Report, runs: RunSet) -> str | None:
+def _why_no_limit(report: Report, runs: RunSet) -> advice.Refusal | None:
     if broken := [warning.code for warning in report.warnings if warning.code in NOT_FAIR_RUNS]:
-        return f"it needs independent runs with fair masks, and the report warns of {broken[0]}"
+        reason = f"it needs independent runs with fair masks, and the report warns of {broken[0]}"
+        return advice.Refusal(reason, "Fix that first.")
+    levels = Counter.of(runs, report.levels, report.loss_range).shape.levels
+    if report.scope != "pooled" and levels > MOST_LEVELS:
+        reason = f"its interval is not reliable above {MOST_LEVELS} levels"
+        return advice.Refusal(reason, "Analyse with fewer levels, which also need fewer runs.")
     if report.scope == "conditional":
         if 2 * runs.run_counts[runs.run_counts >= LEAST_RUNS].sum() <= report.runs:
-            return f"it needs most runs to be in supersamples with at least {LEAST_RUNS} runs"
+            reason = f"it needs most runs to be in supersamples with at least {LEAST_RUNS} runs"
+            return advice.Refusal(reason)
     elif report.runs < (least := LEAST_POOLED_RUNS if report.scope == "pooled" else LEAST_RUNS):
-        return f"it needs at least {least} runs"
+        return advice.Refusal(f"it needs at least {least} runs")
     if report.scope == "pooled" and not np.ptp(runs.summaries["risks"], axis=0).any():
-        return "every run has the same risks, so nothing shows how far off they may be"
+        return advice.Refusal("every run has the same risks, so nothing shows how far off they are")
     return None
 
 

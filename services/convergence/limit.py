@@ -18,7 +18,8 @@ CLEAR = 1.5  # jackknife deviations, which are on the large side
 # distance extrapolated, were set on the tuning logs of benchmarks/accuracy.py.
 MODEL_ERROR_BELOW = 0.1  # runs cannot tell cells with little information from cells with none
 MODEL_ERROR_ABOVE = 0.05
-MODEL_ERROR_LEVELS = 0.25  # above 2 levels the beta law's shape matters too
+MODEL_ERROR_LEVELS = 0.4  # above 2 levels the beta law's shape matters too
+FRACTIONS = 1.25  # widens intervals where losses are not 0 or 1, and their noise is modelled
 HIDDEN_TASKS = 1.5  # widens intervals where a pair's two losses depend through a hidden mask
 
 
@@ -54,6 +55,8 @@ def limit_of(sample: Sample, floor: Floats, rng: np.random.Generator) -> Estimat
     # The jackknife counts twice the noise that the posterior holds already.
     variance = sample.close(np.array(draws)).var(axis=0) + over_runs / 2 + misfit**2 / 2
     variance += _cell_variance(sample, observed, modelled)
+    if examples.dispersion.min() < 1:
+        variance *= FRACTIONS**2
     if sample.hides_tasks:
         variance *= HIDDEN_TASKS**2
     shares = [MODEL_ERROR_BELOW, MODEL_ERROR_ABOVE]
