@@ -11,7 +11,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import httpx2
 import numpy as np
@@ -69,9 +69,11 @@ def test_kill_9_under_eight_uploaders_loses_no_acknowledged_run(tmp_path, databa
         api = own_api(server)
         while not done.is_set() and time.monotonic() < deadline:
             first = next(firsts)
-            with suppress(httpx2.TransportError):
+            try:
                 statuses[status := api.send("a", runs_numbered(first, 2)).status_code] += 1
                 acknowledged.update([first, first + 1] * (status == 200))
+            except httpx2.TransportError:
+                time.sleep(0.2)  # leaves the processors to the restart
 
     with ThreadPoolExecutor(8) as pool:
         uploaders, rng = [pool.submit(uploader) for _ in range(8)], random.Random(0)

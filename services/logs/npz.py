@@ -5,6 +5,8 @@ import math
 import tokenize
 import zipfile
 import zlib
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -14,6 +16,7 @@ from services.logs.limits import check_decoded
 from services.logs.log import Array
 
 MAX_MEMBERS = 64
+MAX_HEADER_BYTES = 10_000
 SAVE_AGAIN = "Save it again with numpy.savez or numpy.savez_compressed."
 _HEADER_READERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
 _DAMAGE = (
@@ -42,15 +45,23 @@ def read_npz(body: bytes) -> list[tuple[str, Array]]:
         raise Invalid(detail, field, SAVE_AGAIN) from error
 
 
+@lru_cache(256)
+def _parsed(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """The runs of an experiment have the same headers, and parsing them outweighs reading one."""
+    stream = io.BytesIO(header)
+    version = npy.read_magic(stream)
+    if version not in _HEADER_READERS:
+        raise ValueError(f".npy format {version} is not read")
+    return _HEADER_READERS[version](stream)
+
+
 def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, field: str) -> Array:
     # Python caps what one read of a deflated member expands to, but not of bzip2 or LZMA.
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise Invalid(f"{field} has a compression that NumPy does not write.", field, SAVE_AGAIN)
     with archive.open(member) as stream:
-        version = npy.read_magic(stream)
-        if version not in _HEADER_READERS:
-            raise Invalid(f"{field} is in .npy format {version}.", field, SAVE_AGAIN)
-        shape, fortran, dtype = _HEADER_READERS[version](stream)
+        # A header is one line, after ten bytes that may hold a newline of their own.
+        shape, fortran, dtype = _parsed(stream.read(10) + stream.readline(MAX_HEADER_BYTES))
         if dtype.hasobject:
             fix = "Use plain arrays of numbers or strings, and json.dumps(config) for the config."
             raise Invalid(f"{field} holds pickled objects, which are never loaded.", field, fix)

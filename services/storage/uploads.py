@@ -14,7 +14,7 @@ from services.storage.experiments import LAYOUT_NAMES, ExperimentRow, claim
 
 Identity = tuple[str, str]
 
-_KNOWN = (
+_WITH_SUMMARIES = (
     select(runs.c.supersample, runs.c.run, runs.c.id, runs.c.mask_digest, losses.c.summary)
     .outerjoin(
         losses,
@@ -24,12 +24,11 @@ _KNOWN = (
             losses.c.step == bindparam("step"),
         ),
     )
-    .where(
-        runs.c.experiment_id == bindparam("experiment"),
-        runs.c.supersample.in_(bindparam("supersamples", expanding=True)),
-        runs.c.run.in_(bindparam("runs", expanding=True)),
-    )
+    .where(runs.c.experiment_id == bindparam("experiment"))
 )
+_IDENTITY = runs.c.supersample, runs.c.run
+_KNOWN = _WITH_SUMMARIES.where(*(c.in_(bindparam(c.name, expanding=True)) for c in _IDENTITY))
+_KNOWN_ONE = _WITH_SUMMARIES.where(*(c == bindparam(c.name) for c in _IDENTITY))  # twice as fast
 _ADD_RUNS = insert(runs).returning(runs.c.supersample, runs.c.run, runs.c.id)
 _ADD_LOSSES = insert(losses).returning(losses.c.run_id, losses.c.id)
 _ADD_PARTS = insert(loss_parts)
@@ -83,11 +82,10 @@ def _store_series(
     masks: dict[Identity, bytes] = {}
     digests: dict[Identity, bytes] = {}
     for chunk in chunks(records, 200) if has_runs else ():
-        wanted = {
-            "supersamples": list({record.supersample for record in chunk}),
-            "runs": list({record.run for record in chunk}),
-        }
-        known = connection.execute(_KNOWN, {"experiment": experiment, **series, **wanted})
+        query, wanted = _KNOWN_ONE, {c.name: getattr(chunk[0], c.name) for c in _IDENTITY}
+        if len(chunk) > 1:
+            query, wanted = _KNOWN, {key: list({getattr(r, key) for r in chunk}) for key in wanted}
+        known = connection.execute(query, {"experiment": experiment, **series, **wanted})
         for supersample, run, run_id, mask_digest, summary in known:
             run_ids[supersample, run], masks[supersample, run] = run_id, mask_digest
             if summary is not None:
