@@ -15,18 +15,18 @@ from benchmarks.harness import (
 )
 from tests.support.logs import learner_log, load
 
-UNBOUNDED = {"loss_range": [0, 4]}
+ENTROPY, UNBOUNDED = "omniglot_fomaml_m16_cross_entropy", {"loss_range": [0, 4]}
 CASES = [
     ("30 x 20 x 20, real", lambda: load("digits_deep_noisy", slice(30)), {}),
     ("120 x 32 x 64, real", lambda: load("omniglot_proto_m64_zero_one"), {}),
-    ("120 x 32 x 16, real cross-entropy", lambda: load("omniglot_fomaml_m16_cross_entropy"), UNBOUNDED),
-    ("the same, 4 levels", lambda: load("omniglot_fomaml_m16_cross_entropy"), UNBOUNDED | {"levels": 4}),
+    ("120 x 32 x 16, real cross-entropy", lambda: load(ENTROPY), UNBOUNDED),
+    ("the same, 4 levels", lambda: load(ENTROPY), UNBOUNDED | {"levels": 4}),
     ("4,000 x 20 x 20, real", lambda: load("digits_deep_noisy"), {}),
     ("400 x 200 x 100 in 4 supersamples, 0/1", lambda: learner_log(0, 4, 100, 200, 100), {}),
     ("the same, float32", lambda: learner_log(1, 4, 100, 200, 100, "f4"), {}),
     ("16 x 2,000 x 2,000", lambda: learner_log(2, 1, 16, 2000, 2000), {}),
     ("100,000 x 20 x 12", lambda: learner_log(3, 1, 100_000, 20, 12), {}),
-]  # fmt: skip
+]
 
 
 def speed():
