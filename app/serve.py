@@ -72,7 +72,7 @@ def greeting(settings: Settings, listener: socket.socket) -> str:
 def compiling_kernels() -> Iterator[None]:
     """In a process of its own, so that the server holds neither the time nor the memory."""
     # -P keeps out the working folder, where training code often has its own `models`.
-    command = [sys.executable, "-P", "-m", "services.information.warm_up"]
+    command = [sys.executable, "-P", "-m", "services.warm_up"]
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     threading.Thread(target=process.wait, daemon=True).start()
     try:

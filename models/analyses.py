@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import AfterValidator, BaseModel, Field
 
 from models.common import Caution, Gaps, Risks
 from models.experiments import SeriesQuery
@@ -15,21 +15,23 @@ Estimator = Literal["balanced", "plugin"]
 Loss = Annotated[float, Field(ge=-MAX_LOSS, le=MAX_LOSS)]
 
 
+def _ordered(ends: list[float]) -> list[float]:
+    if ends[1] - ends[0] < 1 / MAX_LOSS:
+        raise ValueError("must be [low, high] with low below high")
+    return ends
+
+
+LossRange = Annotated[list[Loss], Field(min_length=2, max_length=2), AfterValidator(_ordered)]
+
+
 class Options(SeriesQuery):
     scope: Literal["auto"] | Scope = Field("auto", description="Which observations share a group")
     estimator: Estimator = Field("balanced", description="`plugin` reproduces published code")
     levels: int = Field(2, ge=2, le=16, description="Points of [0, 1] that a loss is spread over")
-    loss_range: Annotated[list[Loss], Field(min_length=2, max_length=2)] | None = Field(
+    loss_range: LossRange | None = Field(
         None, description="[low, high]: losses are clipped to it. Needed outside [0, 1]"
     )
     variance_gamma: float = Field(0.9, gt=1e-6, lt=1, description="Of the `variance` bound")
-
-    @field_validator("loss_range")
-    @classmethod
-    def _ordered(cls, ends: list[float] | None) -> list[float] | None:
-        if ends and ends[1] - ends[0] < 1 / MAX_LOSS:
-            raise ValueError("must be [low, high] with low below high")
-        return ends
 
 
 class Interval(BaseModel):

@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from models.analyses import Interval
+from models.analyses import Interval, LossRange
 from models.calculators import LARGEST, Amount, Size, StatedBound
 from models.common import Caution, Gaps, Input, Name
 from models.experiments import UploadResult
@@ -33,16 +33,9 @@ def _not_tiny(gamma: float) -> float:
     return gamma
 
 
-def _ordered(ends: list[float]) -> list[float]:
-    if ends[0] >= ends[1]:
-        raise ValueError("must be [low, high] with low below high")
-    return ends
-
-
 Gamma = Annotated[float, Field(gt=0, le=LARGEST), AfterValidator(_not_tiny)]
 Number = Annotated[float, Field(ge=-LARGEST, le=LARGEST)]
 Law = Annotated[list[Annotated[float, Field(ge=0, le=1)]], AfterValidator(_adds_to_one)]
-LossRange = Annotated[list[Number], Field(min_length=2, max_length=2), AfterValidator(_ordered)]
 
 
 def _check_shape(nested: list[Any], axes: dict[str, int]) -> None:

@@ -1,11 +1,11 @@
 """Schemas of gradient logs and of the bound that they give."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, Field
 
-from models.analyses import Loss, Options
-from models.common import Caution, Input, Text
+from models.analyses import LossRange
+from models.common import Caution, Input, Label
 
 MAX_STEPS = 10_000_000
 
@@ -16,8 +16,8 @@ Summary = Literal["trace", "variances", "covariance"]
 class GradientUploadQuery(Input):
     """Each may be in the body instead."""
 
-    supersample: Text | None = None
-    run: Text | None = Field(None, description="The id of a single run")
+    supersample: Label | None = None
+    run: Label | None = Field(None, description="The id of a single run")
     tasks: int | None = Field(None, description="Required if the experiment is new")
     samples: int | None = Field(None, description="Required if the experiment is new")
     update: Update | None = Field(
@@ -36,14 +36,7 @@ class GradientQuery(Input):
         description="End here, with the runs that have every step so far. By default the last",
     )
     points: int = Field(200, ge=1, le=100_000, description="The most points in the curve")
-    loss_range: Annotated[list[Loss], Field(min_length=2, max_length=2)] | None = Field(
-        None, description="[low, high] of the loss, if not [0, 1]"
-    )
-
-    @field_validator("loss_range")
-    @classmethod
-    def _ordered(cls, ends: list[float] | None) -> list[float] | None:
-        return Options._ordered(ends)
+    loss_range: LossRange | None = Field(None, description="[low, high] of the loss, if not [0, 1]")
 
 
 class GradientExportQuery(Input):

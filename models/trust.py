@@ -1,11 +1,11 @@
 """Schemas of what says how far a number can be trusted."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import BaseModel, Field
 
-from models.analyses import Interval, Loss, Options, Scope
-from models.common import Caution, Input, Text
+from models.analyses import Interval, LossRange, Scope
+from models.common import Caution, Input, Label
 from models.experiments import SeriesQuery
 
 
@@ -42,7 +42,7 @@ Term = Literal["difference", "pair", "sides", "quad"]
 
 
 class InformationQuery(Input):
-    supersample: Text | None = Field(
+    supersample: Label | None = Field(
         None, description="In the conditional scope; by default the analysis's first"
     )
     term: Term = Field(
@@ -79,18 +79,9 @@ class InformationMap(BaseModel):
     notes: list[str]
 
 
-def _as_in_an_analysis(ends: list[float]) -> list[float]:
-    return Options._ordered(ends) or ends
-
-
-LossRange = Annotated[
-    list[Loss], Field(min_length=2, max_length=2), AfterValidator(_as_in_an_analysis)
-]
-
-
 class CertificateQuery(SeriesQuery):
-    supersample: Text = Field(examples=["0"])
-    run: Text = Field(description="As the list of the experiment's runs gives it", examples=["0"])
+    supersample: Label = Field(examples=["0"])
+    run: Label = Field(description="As the list of the experiment's runs gives it", examples=["0"])
     delta: float = Field(0.05, gt=0, lt=1, description="The chance that the certificate is wrong")
     loss_range: LossRange | None = Field(
         None, description="Given twice, low then high: losses are clipped to it"

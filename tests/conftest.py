@@ -6,8 +6,8 @@ from fastapi.testclient import TestClient
 
 from app.main import create_app
 from app.settings import read_settings
-from services.information.warm_up import warm_up
 from services.storage.migrate import migrate
+from services.warm_up import warm_up
 from tests.support.api import Api
 from tests.support.server import AUTHORIZATION, POSTGRES_URL, Server, environment, scratch_postgres
 

@@ -106,10 +106,11 @@ class Database:
         self.url = url
         self.is_sqlite = url.get_backend_name() == "sqlite"
         self.engine = _sqlite_engine(url) if self.is_sqlite else _postgres_engine(url)
+        lock = threading.Lock if self.is_sqlite else nullcontext
         # SQLite has one writer, and its own wait is a loop of sleeps. A lock hands over at once.
-        self._turn: AbstractContextManager[object] = (
-            threading.Lock() if self.is_sqlite else nullcontext()
-        )
+        self._turn: AbstractContextManager[object] = lock()
+        # It also gives up the GIL at every row, so two long reads are faster one after the other.
+        self.long_read: AbstractContextManager[object] = lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A cluster's worker opens its own connections, once."""

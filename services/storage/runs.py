@@ -121,7 +121,7 @@ def select_runs(database: Database, name: str, query: SeriesQuery) -> RunSet:
 def read_parts(database: Database, ids: Sequence[int], part: int) -> list[bytes]:
     # Whole numbers are safe to write into SQL, and binding hundreds costs as much as the read.
     wanted = f"part = {part:d} AND loss_id IN ({','.join(map(int.__repr__, ids))})"
-    with database.read() as connection:
+    with database.long_read, database.read() as connection:
         rows = connection.exec_driver_sql(f"SELECT loss_id, data FROM loss_parts WHERE {wanted}")
         found: dict[int, bytes] = dict(rows.all())
     if len(found) < len(ids):

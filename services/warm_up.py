@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from services.convergence import margins
 from services.information.bounds import close_bounds, group_sums
 from services.information.counting import Scale, count_codes, empty_table, spread_losses
 from services.information.tables import TableShape
@@ -14,6 +15,7 @@ def warm_up() -> None:
     counts = empty_table(shape.rows, 1, whole_counts=True)
     count_codes(codes, counts)
     close_bounds(group_sums(group_terms(counts, shape, True)), np.zeros(()))
+    margins.warm_up()
     weights = empty_table(shape.rows, 1, whole_counts=False)
     for dtype in (np.float32, np.float64):
         spread_losses([(codes[0], np.zeros((4, 1), dtype))], shape, Scale(0.0, 1.0), weights)
