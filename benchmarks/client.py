@@ -12,7 +12,7 @@ from pathlib import Path
 import metabound
 import numpy as np
 
-from benchmarks.harness import medians, ms, row, seconds, service, table
+from benchmarks.harness import DATABASES, medians, ms, row, seconds, service, table
 from tests.support.jobs import client_environment, dead_port, python
 from tests.support.server import TOKEN
 
@@ -114,14 +114,12 @@ def compare(client, folder):
         row(count, *map(ms, times))
 
 
-def main():
+def speed():
     logging.getLogger("metabound").setLevel(logging.ERROR)
-    with service() as server, tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        client = metabound.Client(server.url, token=TOKEN, spool=folder / "spool")
-        for benchmark in (cost_per_run, push_and_report, compare):
-            benchmark(client, folder)
-
-
-if __name__ == "__main__":
-    main()
+    for database in DATABASES:
+        print(f"\n## The client, with {database}")
+        with service(database) as server, tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            client = metabound.Client(server.url, token=TOKEN, spool=folder / "spool")
+            for benchmark in (cost_per_run, push_and_report, compare):
+                benchmark(client, folder)

@@ -1,10 +1,10 @@
-"""Gibbs models, simulation and gradient logs, through HTTP: python -m benchmarks.gibbs"""
+"""Gibbs models, simulation and gradient logs, through HTTP."""
 
 from itertools import count
 
 import numpy as np
 
-from benchmarks.harness import medians, ms, row, service, table
+from benchmarks.harness import DATABASES, medians, ms, row, service, table
 from tests.support.gibbs import GAUSSIAN, random_model
 from tests.support.logs import npz
 
@@ -12,7 +12,15 @@ NEW = count(1)  # stored results are never timed
 
 
 def predictions(server):
-    table("Predictions", "model", "tasks", "samples", "effort", "terms left out", "time")
+    table(
+        f"Predictions ({server.database})",
+        "model",
+        "tasks",
+        "samples",
+        "effort",
+        "terms left out",
+        "time",
+    )
     wide = {"us": 8, "ws": 8}
     for kind, model in [
         ("gaussian", GAUSSIAN),
@@ -32,7 +40,9 @@ def predictions(server):
 
 
 def simulations(server):
-    table("Simulation of 50 tasks x 20 samples, stored", "model", "runs", "time")
+    table(
+        f"Simulation of 50 tasks x 20 samples, stored ({server.database})", "model", "runs", "time"
+    )
     models = {
         "gaussian": GAUSSIAN | {"tasks": 50, "samples": 20},
         "finite": random_model(0, 50, 20, us=8, ws=8),
@@ -48,7 +58,7 @@ def simulations(server):
 
 
 def gradients(server):
-    table("Gradient logs", "summary", "runs", "steps", "upload", "bound")
+    table(f"Gradient logs ({server.database})", "summary", "runs", "steps", "upload", "bound")
     rng = np.random.default_rng(0)
     for key, runs, shape in [("trace", 1, ()), ("trace", 10, ()), ("variances", 1, (32,))]:
         for steps in (1000, 10_000, 100_000):
@@ -65,7 +75,8 @@ def gradients(server):
             row(key + " of 32" * len(shape), runs, f"{steps:,}", *map(ms, times))
 
 
-if __name__ == "__main__":
-    with service() as running:
-        for benchmark in (predictions, simulations, gradients):
-            benchmark(running)
+def speed():
+    for database in DATABASES:
+        with service(database) as server:
+            for benchmark in (predictions, simulations, gradients):
+                benchmark(server)

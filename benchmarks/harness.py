@@ -70,6 +70,7 @@ def service(database="SQLite"):
         scratch_postgres() if database == "Postgres" else nullcontext() as url,
         Server(folder, url) as server,
     ):
+        server.database = database
         yield _prepared(server)
 
 

@@ -4,6 +4,7 @@ import json
 
 from benchmarks.analysis import uncached
 from benchmarks.harness import (
+    DATABASES,
     medians,
     ms,
     peak_memory,
@@ -31,13 +32,14 @@ CASES = [
 
 def speed():
     columns = "report", "convergence", "stored", "information", "certificate", "peak memory"
-    table("Trust", "runs x tasks x samples", *columns)
-    with service() as server:
-        warm = server.api.report(learner_log())["id"]
-        server.call("GET", f"/v1/analyses/{warm}/convergence")
-        for label, make, options in CASES:
-            row(label, *measure(server, make(), options))
-            server.http.delete(server.api.path("log"))
+    table("Trust", "runs x tasks x samples", "database", *columns)
+    for database in DATABASES:
+        with service(database) as server:
+            warm = server.api.report(learner_log())["id"]
+            server.call("GET", f"/v1/analyses/{warm}/convergence")
+            for label, make, options in CASES:
+                row(label, database, *measure(server, make(), options))
+                server.http.delete(server.api.path("log"))
 
 
 def measure(server, log, options):
@@ -61,7 +63,3 @@ def measure(server, log, options):
         repeats=3,
     )
     return *map(ms, (report, first, *rest)), f"{peak:.0f} MB"
-
-
-if __name__ == "__main__":
-    speed()
