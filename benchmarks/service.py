@@ -161,7 +161,7 @@ def pages():
 
 
 def footprint():
-    table("Footprint", "server", "second start", "largest process when idle")
+    table("Footprint", "server", "second start", "idle memory, one worker", "its largest process")
     servers = {
         "metabound": lambda at: rivals.running([*COMMAND, "serve"], at, "/healthz", environment(at))
     }
@@ -171,9 +171,8 @@ def footprint():
             for _ in range(4):
                 with start(folder) as call:
                     starts.append(call.start_seconds)
-                    time.sleep(4)  # past loading the kernels
+                    time.sleep(5)  # until the check of the kernels has ended
                     parent = psutil.Process(call.pid)
-                    size = max(
-                        p.memory_info().rss for p in [parent, *parent.children(recursive=True)]
-                    )
-            row(name, ms(sorted(starts[1:])[1]), f"{size / 1e6:.0f} MB")
+                    family = [parent, *parent.children(recursive=True)]
+                    sizes = [process.memory_info().rss / 1e6 for process in family]
+            row(name, ms(sorted(starts[1:])[1]), f"{sum(sizes):.0f} MB", f"{max(sizes):.0f} MB")

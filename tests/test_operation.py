@@ -170,6 +170,12 @@ def test_the_database_of_the_first_schema_opens_whole(api, tmp_path):
     assert api.upload("new", LOG)["added"] == 40  # ids continue after the restored ones
 
 
+def test_a_server_opens_that_database_in_place(tmp_path):
+    with in_process(tmp_path, f"sqlite:///{kept_database(tmp_path)}") as api:
+        for path, answer in json.loads((DATA / "schema-0001.json").read_text()).items():
+            assert answer.items() <= api.get(path).items(), path
+
+
 def test_a_backup_holds_everything_and_replaces_nothing(api, tmp_path):
     database, path = api.state.database, tmp_path / "backup.db"
     restore(kept_database(tmp_path), database)

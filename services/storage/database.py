@@ -31,8 +31,9 @@ Item = TypeVar("Item")
 # WAL is unsafe on network file systems, which cluster home folders are, and can corrupt before
 # SQLite 3.51.3. A rollback journal is safe in both cases.
 SQLITE_PRAGMAS = (
-    "page_size = 32768",
-    "journal_mode = TRUNCATE",
+    "page_size = 16384",
+    "journal_mode = PERSIST",
+    "journal_size_limit = 4194304",
     "synchronous = FULL",
     "fullfsync = ON",
     "foreign_keys = ON",
