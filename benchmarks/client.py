@@ -1,7 +1,4 @@
-"""The client: what a run costs a training loop, and push, report and compare.
-
-Run `python -m benchmarks.client`.
-"""
+"""The client: what a run costs a training loop, and push, report and compare."""
 
 import itertools
 import logging

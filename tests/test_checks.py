@@ -38,6 +38,11 @@ def test_real_correct_logs_get_no_warning(shared_api, name):
     assert codes(shared_api.report(load(name)), "protocol") == []
 
 
+@pytest.mark.parametrize("name", ["control", "accuracy", "heldout_adapts_on_test"])
+def test_a_gross_mistake_shows_in_a_first_trial_of_six_runs(shared_api, name):
+    assert codes(shared_api.report(load(f"broken/{name}", slice(6))), "protocol") == MISTAKES[name]
+
+
 def test_a_bound_from_repeated_masks_never_looks_tight(shared_api):
     log = load("broken/same_mask_seed")
     assert shared_api.report(log)["bounds"]["ld_sqrt"]["vacuous"]

@@ -113,6 +113,16 @@ STATES = {
 }
 
 
+def test_gradients_have_a_curve_or_a_reason(shared_api):
+    log = {"supersample": 0, "run": 0, "tasks": 2, "samples": 3, "dimension": 1, "trace": [1, 1]}
+    log |= {"learning_rate": 0.1, "noise": 0.1}
+    shared_api.post("/v1/experiments/noisy/gradients", **log, step=2)
+    assert "lacks step 0" in shared_api.http.get("/experiments/noisy").text
+    shared_api.post("/v1/experiments/noisy/gradients", **log)
+    (image,) = re.findall(r'<img src="([^"]*)"', shared_api.http.get("/experiments/noisy").text)
+    assert "bound on seen_task_gap" in shared_api.http.get(image.replace("&amp;", "&")).text
+
+
 @pytest.mark.parametrize("name", STATES)
 def test_every_kind_of_experiment_has_its_pages_and_images(shared_api, name):
     uploads, query, expected = STATES[name]

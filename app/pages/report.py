@@ -19,7 +19,9 @@ from services.analysis.methods import methods
 from services.backend import Backend
 from services.comparison.layout import TITLES, leading_bounds
 from services.errors import Gone, Invalid
+from services.gradients.bound import gradient_bound
 from services.storage.analyses import get_report, get_units
+from services.storage.database import Database
 from services.storage.experiments import get_experiment
 from services.storage.gradients import list_gradient_runs
 from services.storage.runs import list_runs
@@ -46,6 +48,16 @@ def _about_report(request: Request, backend: Backend, report: Report) -> dict[st
     }
 
 
+def _about_gradients(database: Database, name: str) -> dict[str, Any]:
+    found: dict[str, Any] = {"gradients": None, "no_gradients": None}
+    if list_gradient_runs(database, name, Paging(limit=1)).total:
+        try:
+            found["gradients"] = gradient_bound(database, name)
+        except Invalid as problem:
+            found["no_gradients"] = problem
+    return found
+
+
 def _page(request: Request, backend: Backend, name: str, stored: Report | None) -> Response:
     database = backend.database
     experiment = get_experiment(database, name)
@@ -56,7 +68,7 @@ def _page(request: Request, backend: Backend, name: str, stored: Report | None) 
         "report": None,
         "paging": paging,
         "runs": list_runs(database, name, paging),
-        "has_gradients": list_gradient_runs(database, name, Paging(limit=1)).total > 0,
+        **_about_gradients(database, name),
         "losses": list(dict.fromkeys(entry.loss for entry in experiment.series)),
     }
     with keeping_the_form(context):

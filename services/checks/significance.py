@@ -19,8 +19,8 @@ def p_above_zero(values: Array, inflate: float = 1.0) -> float:
     mean = float(values.sum()) / count
     centred = values - mean
     error = inflate * math.sqrt(float(centred @ centred) / (count * (count - 1)))
-    # A few coarse values often agree by chance, so no result may beat the sign test's best.
-    best = 0.5**count
+    # Coarse values often agree by chance, so among them no result may beat the sign test's best.
+    best = 0.5**count if len(set(values[:64].tolist())) <= count / 2 else 0.0
     if error == 0:
         return best if mean > 0 else 1.0
     return max(float(special.stdtr(count - 1, -mean / error)), best)

@@ -179,7 +179,7 @@ class Drawing:
             )
         parts += dict.fromkeys(o.note for o in self.comparison.overlays if o.kind == "gradients")
         if marks := dict.fromkeys(shortened(mark, 70) for row in rows for mark in row.marks):
-            parts.append(f"† Not comparable: {listed(marks, 4)}.")
+            parts.append(f"\n† Not comparable: {listed(marks, 4)}.")
         return drawable(" ".join(parts), self.format)
 
 
@@ -250,6 +250,8 @@ def comparison_figure(comparison: Comparison, layout: Layout, image_format: str)
             legend.values(), legend, loc="outside upper center", ncols=across, handlelength=3
         )
         if caption := drawing.caption():
-            wrapped = textwrap.fill(caption, int(width * 18))
+            wrapped = "\n".join(
+                textwrap.fill(line, int(width * 18)) for line in caption.splitlines()
+            )
             figure.supxlabel(wrapped, fontsize=7.5, color=MUTED, x=0.01, ha="left")
         return written(figure, image_format, f"metabound {comparison.permalink}")

@@ -4,11 +4,11 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from pydantic_core import from_json
 from sqlalchemy import Connection, bindparam, delete, exists, func, insert, or_, select, update
 
 from models.experiments import (
     MAX_TAGS,
-    Experiment,
     ExperimentDetail,
     ExperimentPage,
     ExperimentPatch,
@@ -93,22 +93,21 @@ def series(connection: Connection, experiment: ExperimentRow) -> list[Series]:
     return [Series(loss=loss, step=step, runs=count) for loss, step, count in rows]
 
 
-def described(connection: Connection, rows: Sequence[Sequence[Any]]) -> list[Experiment]:
+def _described(connection: Connection, rows: Sequence[Sequence[Any]]) -> list[dict[str, Any]]:
+    """The fields of each `Experiment`."""
     tags_of = tags_by_name(connection, [row[1] for row in rows])
     return [
-        Experiment.model_validate(
-            {
-                "name": name,
-                "tasks": tasks,
-                "samples": samples,
-                "layout": LAYOUT_NAMES[roles],
-                "runs": count,
-                "tags": tags_of[name],
-                "config": json.loads(config),
-                "plan": plan and json.loads(plan),
-                "created_at": created_at,
-            }
-        )
+        {
+            "name": name,
+            "tasks": tasks,
+            "samples": samples,
+            "layout": LAYOUT_NAMES[roles],
+            "runs": count,
+            "tags": tags_of[name],
+            "config": from_json(config),
+            "plan": plan and from_json(plan),
+            "created_at": created_at,
+        }
         for _, name, tasks, samples, roles, _, config, plan, count, _, created_at in rows
     ]
 
@@ -118,7 +117,7 @@ def get_experiment(database: Database, name: str) -> ExperimentDetail:
         row = find(connection, name)
         distinct = select(func.count(runs.c.supersample.distinct()))
         return ExperimentDetail(
-            **dict(described(connection, [row])[0]),
+            **_described(connection, [row])[0],
             supersamples=connection.execute(
                 distinct.where(runs.c.experiment_id == row.id)
             ).scalar_one(),
@@ -141,9 +140,8 @@ def list_experiments(database: Database, query: ExperimentQuery) -> ExperimentPa
     total = select(func.count()).select_from(experiments).where(*conditions)
     with database.read() as connection:
         rows = connection.execute(page.limit(query.limit).offset(query.offset)).all()
-        return ExperimentPage(
-            items=described(connection, rows), total=connection.execute(total).scalar_one()
-        )
+        found = {"items": _described(connection, rows), "total": connection.scalar(total)}
+    return ExperimentPage.model_validate(found)
 
 
 def patch_experiment(database: Database, name: str, patch: ExperimentPatch) -> ExperimentDetail:

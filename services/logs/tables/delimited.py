@@ -2,6 +2,7 @@
 
 import csv
 import re
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -64,13 +65,31 @@ def _find_header(body: bytes) -> tuple[str, list[str], int, int]:
 
 
 def read_delimited(body: bytes) -> Table:
-    check_rows(max(body.count(b"\n"), body.count(b"\r")))
+    check_rows(max(body.count(end) if end in body else 0 for end in (b"\n", b"\r")))
     separator, names, header_line, start = _find_header(body)
     wanted = places(names)
     if start == len(body):
         raise Invalid("The table has no rows.", "body")
     labels = pa.dictionary(pa.int32(), pa.string())
     types = {str(k): pa.string() if name in LOSS_COLUMNS else labels for name, k in wanted.items()}
+    read, skipped = _read_rows(
+        pa.py_buffer(body)[start:], separator, len(names), types, header_line
+    )
+    numbers = np.delete(np.arange(len(read) + len(skipped)), skipped) + header_line + 1
+    read = read.rename_columns(list(wanted))
+    try:  # a row with a train loss is no filler, and usually every row has one
+        place = read.column_names.index("train_loss")
+        read = read.set_column(place, "train_loss", read[place].cast(pa.float64()))
+    except pa.ArrowInvalid:
+        filler = _filler_rows(read, [names[k] for k in wanted.values()], min(wanted.values()) == 0)
+        read, numbers = read.filter(~filler), numbers[~filler]
+    return Table(dict(zip(wanted, read.columns, strict=True)), "line", numbers)
+
+
+def _read_rows(
+    rows: pa.Buffer, separator: str, width: int, types: dict[str, Any], header_line: int
+) -> tuple[pa.Table, list[int]]:
+    """The columns of `types`, and the places of the filler lines that had too few values."""
     skipped: list[int] = []
     faults: list[Invalid] = []
 
@@ -79,40 +98,31 @@ def read_delimited(body: bytes) -> Table:
             skipped.append(row.number - 1)
             return "skip"
         line = header_line + row.number
-        detail = (
-            f"Line {line} has {row.actual_columns} values, not {len(names)}: {shown(row.text)}."
-        )
+        detail = f"Line {line} has {row.actual_columns} values, not {width}: {shown(row.text)}."
         faults.append(Invalid(detail, "body", "Give every row a value for each column.", [line]))
         return "error"
 
-    try:
-        read = arrow_csv.read_csv(
-            pa.py_buffer(body)[start:],
-            # Arrow knows line numbers only on one thread.
-            arrow_csv.ReadOptions(
-                use_threads=False, column_names=list(map(str, range(len(names))))
-            ),
+    def read(threads: bool) -> pa.Table:
+        return arrow_csv.read_csv(
+            rows,
+            arrow_csv.ReadOptions(use_threads=threads, column_names=list(map(str, range(width)))),
             arrow_csv.ParseOptions(
                 delimiter=separator,
                 newlines_in_values=True,
                 ignore_empty_lines=False,
-                invalid_row_handler=on_uneven,
+                invalid_row_handler=None if threads else on_uneven,
             ),
             arrow_csv.ConvertOptions(column_types=types, include_columns=list(types)),
         )
+
+    with suppress(pa.ArrowException):
+        return read(threads=True), skipped
+    try:  # Arrow knows line numbers only on one thread
+        return read(threads=False), skipped
     except pa.ArrowException as error:
         detail = f"The table cannot be read: {str(error)[:150]}."
         fix = "Save it as UTF-8, with a row for each cell under the header."
         raise faults[0] if faults else Invalid(detail, "body", fix) from None
-
-    numbers = np.delete(np.arange(len(read) + len(skipped)), skipped) + header_line + 1
-    read = read.rename_columns(list(wanted))
-    filler = _filler_rows(
-        read, [names[place] for place in wanted.values()], min(wanted.values()) == 0
-    )
-    if filler.any():
-        read, numbers = read.filter(~filler), numbers[~filler]
-    return Table(dict(zip(wanted, read.columns, strict=True)), "line", numbers)
 
 
 def _filler_rows(read: pa.Table, headings: list[str], has_first_column: bool) -> Any:
