@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import signal
 import socket
 import subprocess
 import sys
@@ -79,6 +80,7 @@ def compiling_kernels() -> Iterator[None]:
         yield
     finally:
         process.kill()
+        process.wait()
 
 
 @compiling_kernels()
@@ -96,6 +98,8 @@ def serve(listener: socket.socket, workers: int) -> None:
         timeout_worker_healthcheck=60,
     )
     if workers == 1:
+        # uvicorn raises the signal again once it has shut down, which would skip our clean-up.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         with suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])
         return

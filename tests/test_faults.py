@@ -266,3 +266,4 @@ def test_shutdown_lets_a_request_finish(tmp_path):
             yield body[100:]
 
         assert server.http.post("/v1/experiments/a/runs", content=slowly()).json()["added"] == 1
+        assert server.process.wait(30) == 0
