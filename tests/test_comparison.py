@@ -221,7 +221,9 @@ def test_a_simulation_is_set_beside_its_prediction(shared_api):
     assert overlay["point"]["values"]["gap"] == pytest.approx(exact)
     assert row["intervals"]["gap"]["low"] < exact < row["intervals"]["gap"]["high"]
     query = {"experiment": "sim", "prediction": overlay["source"]}
-    assert b"Gibbs (tasks 2, samples 2, gamma 4): gap" in export(shared_api, "svg", **query)
+    figure = export(shared_api, "svg", **query)
+    for name in (b"gap", b"test"):
+        assert b"Gibbs (tasks 2, samples 2, gamma 4): " + name in figure
     frame = pandas.read_csv(io.BytesIO(export(shared_api, "csv", **query)))
     assert frame.query("kind == 'prediction' and quantity == 'gap'").value.item() == pytest.approx(
         exact

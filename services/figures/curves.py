@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FormatStrFormatter, MaxNLocator
 
@@ -183,6 +184,15 @@ class Drawing:
         return drawable(" ".join(parts), self.format)
 
 
+def _legend_columns(labels: list[str], inches: float) -> int:
+    """The most that fit, at about 15 letters an inch and 10 for a line's sample."""
+    letters = np.array([len(label) + 10 for label in labels])
+    for columns in range(len(labels), 1, -1):
+        if sum(column.max() for column in np.array_split(letters, columns)) <= 15 * inches:
+            return columns
+    return 1
+
+
 def comparison_figure(comparison: Comparison, layout: Layout, image_format: str) -> bytes:
     groups, drawing = layout.groups, Drawing(comparison, layout, image_format)
     if len(groups) > MAX_GROUPS:
@@ -200,7 +210,11 @@ def comparison_figure(comparison: Comparison, layout: Layout, image_format: str)
             if rows:
                 drawing.measured(axes, rows, "gap", "gap", GAP_STYLE, -0.25)
                 style = _style(index, OTHER_COLOURS) | {"marker": MARKERS[-1 - index]}
-                drawing.measured(risk_axes, rows, "test", drawing.text(title), style, 0.08 * index)
+                if len(groups) == 1:  # it has no legend, so it must not look like an overlay
+                    style |= {"color": OTHER_COLOURS[2], "marker": "h", "linestyle": "-"}
+                drawing.measured(
+                    risk_axes, rows, "test", drawing.text(title or "measured"), style, 0.08 * index
+                )
             for k, name in enumerate(layout.bounds if rows else ()):
                 label = f"{TITLES[name]} ({name})" if name in TITLES else name
                 drawing.measured(axes, rows, name, label, _style(k), -0.25 + steps * (k + 1))
@@ -228,7 +242,7 @@ def comparison_figure(comparison: Comparison, layout: Layout, image_format: str)
             limits(bottom and bottom - margin, top + margin)
 
         # Labels are passed by hand, or matplotlib would hide those that start with "_".
-        named = [line for line in risk_axes.lines if not str(line.get_label()).startswith("_child")]
+        named = list(risk_axes.lines)
         if crowded := len(groups) > FEW_GROUPS:
             for band in list(risk_axes.collections):
                 band.remove()
@@ -244,8 +258,8 @@ def comparison_figure(comparison: Comparison, layout: Layout, image_format: str)
                 handlelength=3,
             )
         legend = {str(line.get_label()): line for axes in gap_axes for line in axes.lines}
-        widths = [len(label) + 8 for label in legend] or [1]  # in letters, with the line's sample
-        across = len(widths) if sum(widths) < 12 * width else max(1, int(12 * width / max(widths)))
+        across = _legend_columns(list(legend), width)
+        figure.set_figheight(figure.get_figheight() + 0.2 * ((len(legend) - 1) // across))
         figure.legend(
             legend.values(), legend, loc="outside upper center", ncols=across, handlelength=3
         )
