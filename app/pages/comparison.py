@@ -9,7 +9,7 @@ from app.pages.render import render
 from app.state import Server
 from models.comparison import ComparisonQuery
 from services.backend import Backend
-from services.comparison.compare import LAYOUT, compare
+from services.comparison.compare import compare, pinned
 from services.comparison.layout import FIELDS, MAX_GROUPS, lay_out, value_of
 from services.information.bounds import BOUNDS
 
@@ -31,9 +31,7 @@ def _page(request: Request, backend: Backend) -> Response:
         tags = sorted({key for row in comparison.rows for key in row.tags})
         context["keys"] += [f"tag:{key}" if key in FIELDS else key for key in tags]
         context["layout"] = lay_out(comparison, query)
-        # The figure and the downloads name these very analyses, whatever is uploaded meanwhile.
-        pinned = query.model_dump(include=LAYOUT, exclude_none=True)
-        context["pinned"] = {"analysis": [row.id for row in comparison.rows]} | pinned
+        context["pinned"] = pinned(comparison.rows, query)
     return render(request, "comparison.html", **context)
 
 

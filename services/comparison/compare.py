@@ -1,5 +1,6 @@
 """Gathers the reports of a comparison, with the same options and one scope."""
 
+from typing import Any
 from urllib.parse import urlencode
 
 import numpy as np
@@ -50,17 +51,20 @@ def compare(backend: Backend, query: ComparisonQuery) -> Comparison:
         for report, marks in zip(reports, fairness.marks(reports, query.x == "step"), strict=True)
     ]
     scopes = {row.scope for row in rows}
-    again = {"analysis": [row.id for row in rows]} | query.model_dump(
-        include=LAYOUT, exclude_none=True
-    )
     return Comparison(
         scope=scopes.pop() if len(scopes) == 1 else None,
         rows=rows,
         differences=differences(rows, [get_units(database, row.id) for row in rows]),
         overlays=overlays(database, query, reports),
         warnings=fairness.warnings(rows),
-        permalink=f"/v1/comparison?{urlencode(again, doseq=True)}",
+        permalink=f"/v1/comparison?{urlencode(pinned(rows, query), doseq=True)}",
     )
+
+
+def pinned(rows: list[Row], query: ComparisonQuery) -> dict[str, Any]:
+    """The parameters that ask for these very analyses again, whatever is uploaded meanwhile."""
+    layout = query.model_dump(include=LAYOUT, exclude_none=True)
+    return {"analysis": [row.id for row in rows]} | layout
 
 
 def _limits(backend: Backend, report: Report, estimate: bool) -> dict[str, Estimate] | None:
