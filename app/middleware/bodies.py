@@ -1,5 +1,6 @@
 """Reads each request's body, within a limit of its own and one for all bodies in memory."""
 
+import io
 import re
 
 from fastapi import Request
@@ -33,20 +34,19 @@ class Bodies:
         size = 0
         try:
             _check_size(int(Headers(scope=scope).get("content-length", 0)), is_file)
-            chunks, more = [], True
+            body, more = io.BytesIO(), True
             while more:
                 message = await receive()
                 if message["type"] != "http.request":
                     return None  # the client left
                 more = message.get("more_body", False)
-                chunks.append(message.get("body", b""))
-                size += len(chunks[-1])
-                self.held += len(chunks[-1])
+                added = body.write(message.get("body", b""))
+                size += added
+                self.held += added
                 _check_size(size, is_file)
                 if self.held > MAX_HELD_BYTES:
                     raise overloaded()
-            scope["body"] = b"".join(chunks)
-            chunks.clear()
+            scope["body"] = body.getvalue()  # shares the buffer
         except Problem as problem:
             return await error_response(Request(scope), problem)(scope, receive, send)
         else:
