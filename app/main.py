@@ -1,6 +1,5 @@
 """Assembles the application."""
 
-import gc
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache
@@ -12,6 +11,7 @@ from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 
 from app import openapi
+from app.memory import settle_memory
 from app.middleware.access import Access
 from app.middleware.bodies import Bodies
 from app.middleware.observe import Observe
@@ -29,8 +29,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        gc.freeze()  # or every full collection would walk all that was imported
-        gc.enable()
+        settle_memory()
         yield
         state.backend.close()
 

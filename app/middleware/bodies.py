@@ -7,6 +7,7 @@ from fastapi import Request
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from app.memory import REUSED_BYTES
 from app.middleware.paths import route_path
 from app.problems import error_response
 from app.queues import overloaded
@@ -33,19 +34,21 @@ class Bodies:
             MutableHeaders(scope=scope)["content-type"] = "application/json"
         size = 0
         try:
-            _check_size(int(Headers(scope=scope).get("content-length", 0)), is_file)
-            body, more = io.BytesIO(), True
+            _check_size(declared := int(Headers(scope=scope).get("content-length", 0)), is_file)
+            # Growing costs page faults, so a file gets its room at once, as far as that is reused.
+            size = min(declared, REUSED_BYTES) if is_file else 0
+            self._hold(size)
+            body, more = io.BytesIO(bytes(size)), True
             while more:
                 message = await receive()
                 if message["type"] != "http.request":
                     return None  # the client left
                 more = message.get("more_body", False)
-                added = body.write(message.get("body", b""))
-                size += added
-                self.held += added
+                body.write(message.get("body", b""))
+                size += (beyond := max(body.tell() - size, 0))
+                self._hold(beyond)
                 _check_size(size, is_file)
-                if self.held > MAX_HELD_BYTES:
-                    raise overloaded()
+            body.truncate()
             scope["body"] = body.getvalue()  # shares the buffer
         except Problem as problem:
             return await error_response(Request(scope), problem)(scope, receive, send)
@@ -54,6 +57,11 @@ class Bodies:
         finally:
             self.held -= size
             scope.pop("body", None)
+
+    def _hold(self, size: int) -> None:
+        self.held += size
+        if size and self.held > MAX_HELD_BYTES:
+            raise overloaded()
 
 
 def _check_size(size: int, is_file: bool) -> None:
