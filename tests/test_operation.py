@@ -150,7 +150,7 @@ def contents(database):
 
 def kept_database(folder):
     path = folder / "kept.db"
-    path.write_bytes(gzip.decompress((DATA / "schema-v1.db.gz").read_bytes()))
+    path.write_bytes(gzip.decompress((DATA / "schema-r1.db.gz").read_bytes()))
     return path
 
 
@@ -158,7 +158,7 @@ def test_the_database_of_the_first_schema_opens_whole(api, tmp_path):
     """On Postgres this is also the move from SQLite."""
     restore(kept_database(tmp_path), api.state.database)
     assert all(contents(api.state.database).values())  # the file has rows in every table
-    for path, answer in json.loads((DATA / "schema-v1.json").read_text()).items():
+    for path, answer in json.loads((DATA / "schema-r1.json").read_text()).items():
         assert answer.items() <= api.get(path).items(), path
     for name in ("bits", "floats", "pairs"):
         (entry,) = api.get(f"/v1/experiments/{name}/analyses")["items"]
@@ -175,7 +175,7 @@ def test_the_database_of_the_first_schema_opens_whole(api, tmp_path):
 
 def test_a_server_opens_that_database_in_place(tmp_path):
     with in_process(tmp_path, f"sqlite:///{kept_database(tmp_path)}") as api:
-        for path, answer in json.loads((DATA / "schema-v1.json").read_text()).items():
+        for path, answer in json.loads((DATA / "schema-r1.json").read_text()).items():
             assert answer.items() <= api.get(path).items(), path
 
 

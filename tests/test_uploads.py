@@ -8,7 +8,10 @@ import zipfile
 import numpy as np
 import pytest
 
-from services.logs import limits
+from services.errors import Problem
+from services.logs import limits, records
+from services.logs.npz import read_npz
+from services.logs.validate import validate
 from tests.support.api import numbers, problem
 from tests.support.logs import as_lists, learner_log, npz, pair_log, take, train_test_log
 
@@ -87,6 +90,31 @@ def test_the_first_upload_fixes_size_layout_and_config(api):
     problem(api.send("a", npz(LOG, config=other)), 409, "config.optimiser.lr")
     assert counts(api.upload("a", json.dumps(as_lists(LOG) | {"config": config}))) == (0, 6, 6)
     assert api.get("/v1/experiments/a")["config"] == config
+
+
+@pytest.mark.parametrize("block_bytes", [1, 20_000, 2**20])
+def test_a_run_is_encoded_alike_whatever_its_neighbours(monkeypatch, block_bytes):
+    scales = np.array([1, 1, 0.5, 0.25, 0.1, 1]).reshape(6, 1, 1, 1, 1)
+    log = LOG | {"losses": LOG["losses"] * scales}
+    alone = [records.to_records(validate(take(log, [k]), {}))[0] for k in range(6)]
+    monkeypatch.setattr(records, "BLOCK_BYTES", block_bytes)
+    assert records.to_records(validate(log, {})) == alone
+    assert [len(record.parts[0]) // (16 * 17) for record in alone] == [1, 1, 17, 17, 33, 1]
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_a_changed_byte_of_an_npz_is_refused_or_changes_nothing(save):
+    save(file := io.BytesIO(), a=np.arange(3.0), odd=np.arange(5, dtype=">f4"))
+    whole, refused = file.getvalue(), 0
+    for place in range(len(whole)):
+        try:
+            found = read_npz(whole[:place] + bytes([whole[place] ^ 4]) + whole[place + 1 :])
+        except Problem:
+            refused += 1
+        else:
+            assert [x.tolist() for _, x in found] == [[0, 1, 2], [0, 1, 2, 3, 4]][: len(found)]
+            assert all(x.flags.aligned for _, x in found)
+    assert refused > len(whole) / 2
 
 
 @pytest.mark.parametrize(

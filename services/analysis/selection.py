@@ -6,7 +6,7 @@ import numpy as np
 
 from models.analyses import Options
 from services.information.scope import ScopeChoice, choose_scope
-from services.logs.records import digest
+from services.keys import digest
 from services.storage.runs import RunSet
 
 # Raise it with any change to a report's numbers or warnings, so that stored ones are not reused.

@@ -25,7 +25,7 @@ from services.gibbs.identities import (
     Exact,
     symmetrized,
 )
-from services.logs.records import digest
+from services.keys import digest
 from services.storage.database import Database
 from services.storage.predictions import find_prediction, store_prediction
 

@@ -11,8 +11,8 @@ from services.errors import TooLarge
 from services.gibbs.finite import Tables
 from services.gibbs.learners import FiniteLearner, GaussianLearner
 from services.gibbs.predict import Request, predict
+from services.keys import digest
 from services.logs.fields import Fields
-from services.logs.records import digest
 from services.logs.validate import validate
 from services.storage.database import Database
 from services.storage.experiments import patch_experiment

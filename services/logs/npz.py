@@ -2,14 +2,15 @@
 
 import io
 import math
+import struct
 import tokenize
 import zipfile
-import zlib
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy
+from zlib_ng import zlib_ng
 
 from services.errors import Invalid, shown
 from services.logs.limits import check_decoded
@@ -19,9 +20,10 @@ MAX_MEMBERS = 64
 MAX_HEADER_BYTES = 10_000
 SAVE_AGAIN = "Save it again with numpy.savez or numpy.savez_compressed."
 _HEADER_READERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
-_DAMAGE = (
-    zipfile.BadZipFile, zlib.error, tokenize.TokenError, EOFError, ValueError, SyntaxError,
-    TypeError, LookupError, OverflowError, RuntimeError,
+_LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the two fields that follow
+_DAMAGE: tuple[Any, ...] = (
+    zipfile.BadZipFile, zlib_ng.error, struct.error, tokenize.TokenError, EOFError, ValueError,
+    SyntaxError, TypeError, LookupError, OverflowError, RuntimeError,
 )  # fmt: skip
 
 
@@ -38,7 +40,7 @@ def read_npz(body: bytes) -> list[tuple[str, Array]]:
             arrays = []
             for member in members:
                 field = member.filename.removesuffix(".npy")[:60]
-                arrays.append((field, _read_member(archive, member, field)))
+                arrays.append((field, _as_array(_contents(body, member, field), field)))
             return arrays
     except _DAMAGE as error:
         detail = f"The .npz is truncated or damaged at {field}: {shown(str(error), 120)}."
@@ -55,15 +57,26 @@ def _parsed(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     return _HEADER_READERS[version](stream)
 
 
-def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, field: str) -> Array:
-    # Python caps what one read of a deflated member expands to, but not of bzip2 or LZMA.
-    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+def _contents(body: bytes, member: zipfile.ZipInfo, field: str) -> memoryview:
+    """`ZipFile.read` would copy a stored member, and its zlib is several times slower."""
+    start = member.header_offset
+    start += _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack_from(body, start))
+    data = memoryview(body)[start : start + member.compress_size]
+    if member.compress_type == zipfile.ZIP_DEFLATED:
+        inflater = zlib_ng.decompressobj(-zlib_ng.MAX_WBITS)
+        data = memoryview(inflater.decompress(data, member.file_size + 1))
+    elif member.compress_type != zipfile.ZIP_STORED:
         raise Invalid(f"{field} has a compression that NumPy does not write.", field, SAVE_AGAIN)
-    with archive.open(member) as stream:
-        data = stream.read(member.file_size)
+    if len(data) != member.file_size or zlib_ng.crc32(data) != member.CRC:
+        raise zipfile.BadZipFile("its size or checksum is wrong")
+    return data
+
+
+def _as_array(data: memoryview, field: str) -> Array:
     # A header is one line, after ten bytes that may hold a newline of their own.
-    start = data.find(b"\n", 10, MAX_HEADER_BYTES) + 1 or MAX_HEADER_BYTES
-    shape, fortran, dtype = _parsed(data[:start])
+    head = bytes(data[:MAX_HEADER_BYTES])
+    start = head.find(b"\n", 10) + 1 or MAX_HEADER_BYTES
+    shape, fortran, dtype = _parsed(head[:start])
     if dtype.hasobject:
         fix = "Use plain arrays of numbers or strings, and json.dumps(config) for the config."
         raise Invalid(f"{field} holds pickled objects, which are never loaded.", field, fix)
@@ -74,4 +87,5 @@ def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, field: str) 
         detail = f"The header of {field} claims shape {shown(shape)}, but it has {held:,} bytes."
         raise Invalid(detail, field, SAVE_AGAIN)
     array = np.ndarray(shape, dtype, data, start, order="F" if fortran else "C")
+    array = array if array.flags.aligned else array.copy()
     return array.astype(dtype.newbyteorder("="), copy=False)

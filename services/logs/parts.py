@@ -40,25 +40,35 @@ def is_zero_one(losses: Array) -> bool:
     return losses.flat[0] in (0, 1) and bool(((losses == 0) | (losses == 1)).all())
 
 
-def narrowest(losses: Array) -> tuple[Encoding, Array]:
-    """One run's losses as they are stored. Equal values come out equal, whatever their dtype."""
+def encoding_of(losses: Array) -> Encoding:
+    """Of one run. It depends on the values alone, and not on their dtype."""
     if is_zero_one(losses):
-        return Encoding.BITS, losses.astype(np.uint8, copy=False)
-    # Adding 0 turns -0.0 into 0.0.
+        return Encoding.BITS
     if np.can_cast(losses.dtype, np.float32):
-        return Encoding.FLOAT32, losses.astype("<f4", copy=False) + 0
+        return Encoding.FLOAT32
     with np.errstate(over="ignore"):
-        narrow = losses.astype("<f4")
-    if np.array_equal(narrow, losses):
-        return Encoding.FLOAT32, narrow + 0
-    return Encoding.FLOAT64, losses.astype("<f8", copy=False) + 0
+        fits = all((x.astype(np.float32) == x).all() for x in (losses.flat[:8], losses))
+    return Encoding.FLOAT32 if fits else Encoding.FLOAT64
 
 
-def encode(losses: Array, masks: Bits) -> list[bytes]:
-    """One run's parts, from its `narrowest` losses [roles, cells] and its masks [cells]."""
-    codes, floats = to_codes(masks, losses), [] if losses.dtype == np.uint8 else list(losses)
+def narrowed(losses: Array, encoding: Encoding) -> Array:
+    if encoding == Encoding.BITS:
+        return losses.astype(np.uint8, copy=False)
+    floats: Array = losses.astype(f"<f{encoding}", copy=False)
+    return floats + 0  # which turns -0.0 into 0.0
+
+
+def encode(losses: Array, masks: Bits) -> list[list[bytes]]:
+    """Each run's parts, from a `Log`'s arrays with `narrowed` losses."""
+    losses = losses.reshape(*losses.shape[:2], -1)
+    codes = to_codes(masks.reshape(len(masks), -1), losses)
     codes |= NEVER_ZERO
-    return [b"".join([x[a:b].data for x in (*floats, codes)]) for a, b in part_spans(len(codes))]
+    layers = [codes] if losses.dtype == np.uint8 else [*losses.swapaxes(0, 1), codes]
+    spans = part_spans(codes.shape[1])
+    return [
+        [b"".join([layer[run, a:b].data for layer in layers]) for a, b in spans]
+        for run in range(len(codes))
+    ]
 
 
 def decode(part: bytes, encoding: int, roles: int) -> tuple[Bits, Array]:

@@ -1,17 +1,20 @@
 """A `Log` as the records that are stored, each with its identity and digests, and back."""
 
-import hashlib
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import count, groupby, repeat
 from typing import NamedTuple
 
 import numpy as np
+from xxhash import xxh3_128
 
 from services.information.jit import frozen
 from services.logs.log import Array, Bits, Log
-from services.logs.parts import decode, encode, narrowest
+from services.logs.parts import Encoding, decode, encode, encoding_of, narrowed
 from services.logs.summary import SUMMARY, summarise
 
 DIGEST_BYTES = SUMMARY["digest"].itemsize
+BLOCK_BYTES = 2**19  # of losses that are encoded together, while they are in the cache
 
 
 class Record(NamedTuple):
@@ -27,36 +30,49 @@ class Record(NamedTuple):
     parts: list[bytes]
 
 
-def digest(*pieces: bytes | memoryview) -> bytes:
-    state = hashlib.sha256()
+def _digest(*pieces: bytes | memoryview) -> bytes:
+    """Guards against accidents only: whoever could forge a run may also delete it."""
+    state = xxh3_128()
     for piece in pieces:
         state.update(piece)
-    return state.digest()[:DIGEST_BYTES]
+    return state.digest()
 
 
 def to_records(log: Log) -> list[Record]:
-    earlier: dict[tuple[str, bytes], int] = {}
-    records: list[Record] = []
-    all_masks = frozen(log.masks)
-    for index, supersample in enumerate(log.supersamples):
-        (encoding, losses), masks = narrowest(log.losses[index]), all_masks[index]
-        losses, mask_digest = frozen(losses), digest(masks.data)
-        parts = encode(losses.reshape(len(losses), -1), masks.ravel())
-        # An export names derived ids, and they stay derived when it is uploaded again.
-        prefix, repeat = (
-            f"masks-{mask_digest[:8].hex()}-",
-            earlier.get((supersample, mask_digest), 0),
-        )
-        earlier[supersample, mask_digest] = repeat + 1
-        run = log.runs[index] if log.runs else f"{prefix}{repeat}"
-        run_digest = digest(f"{supersample}\0{run}\0".encode(), *parts)
-        records.append(
-            Record(
-                supersample, run, run.startswith(prefix), log.loss, log.step, mask_digest,
-                summarise(losses, masks, encoding, run_digest, mask_digest), parts,
-            )
-        )  # fmt: skip
-    return records
+    masks = frozen(log.masks)
+    mask_digests = [_digest(own.data) for own in masks]
+    prefixes = [f"masks-{each[:8].hex()}-" for each in mask_digests]
+    runs = log.runs or _numbered(log.supersamples, prefixes)
+    # An export names derived ids, and they stay derived when it is uploaded again.
+    derived = map(str.startswith, runs, prefixes)
+    parts: list[list[bytes]] = []
+    summaries: list[bytes] = []
+    for block, encoding in _blocks(log.losses):
+        losses = narrowed(log.losses[block], encoding)
+        parts += encode(losses, masks[block])
+        digests = [
+            (_digest(f"{log.supersamples[k]}\0{runs[k]}\0".encode(), *parts[k]), mask_digests[k])
+            for k in range(block.start, block.stop)
+        ]
+        summaries += summarise(losses, masks[block], encoding, digests)
+    series = repeat(log.loss), repeat(log.step)
+    return list(
+        map(Record, log.supersamples, runs, derived, *series, mask_digests, summaries, parts)
+    )
+
+
+def _numbered(supersamples: Sequence[str], prefixes: Sequence[str]) -> list[str]:
+    """Each prefix, and how often it came before in its supersample."""
+    earlier: defaultdict[tuple[str, str], Iterator[int]] = defaultdict(count)
+    return [f"{key[1]}{next(earlier[key])}" for key in zip(supersamples, prefixes, strict=True)]
+
+
+def _blocks(losses: Array) -> Iterator[tuple[slice, Encoding]]:
+    """Neighbouring runs of one encoding."""
+    size = BLOCK_BYTES // losses[0].nbytes + 1
+    for start in range(0, len(losses), size):
+        for encoding, same in groupby(map(encoding_of, losses[start : start + size])):
+            yield slice(start, start := start + len(list(same))), encoding
 
 
 def from_parts(parts: Sequence[bytes], encoding: int, roles: int, tasks: int) -> tuple[Array, Bits]:

@@ -1,11 +1,12 @@
 """What is worked out about a run once, at upload, so that lists and checks read no arrays."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from services.information.jit import inner, inner_sum, loop
+from services.information.jit import frozen, inner, inner_sum, loop
 from services.logs.log import Array, Bits
 from services.logs.sides import TEST, TRAIN, UNSEEN_TASK_TRAIN, is_second, roles_on
 
@@ -36,14 +37,14 @@ _NUMBERS = SUMMARY[list(SUMMARY.names or ())[1:]]  # Numba has no type for the d
 
 
 def summarise(
-    losses: Array, masks: Bits, encoding: int, digest: bytes, mask_digest: bytes
-) -> bytes:
-    """The SUMMARY of one run of a `Log`, from frozen arrays, with the losses at their narrowest."""
-    summary = bytearray(digest + mask_digest[:8]).ljust(SUMMARY.itemsize, b"\0")
-    _describe(
-        losses, masks, int(encoding), np.zeros(masks.shape[1]), np.frombuffer(summary, _NUMBERS)
-    )
-    return bytes(summary)
+    losses: Array, masks: Bits, encoding: int, digests: Iterable[tuple[bytes, bytes]]
+) -> list[bytes]:
+    """Each run's SUMMARY, from a `Log`'s arrays with narrowed losses, and its two digests."""
+    size = SUMMARY.itemsize
+    room = bytearray().join([(own + mask[:8]).ljust(size, b"\0") for own, mask in digests])
+    summaries, by_sample = np.frombuffer(room, _NUMBERS), np.empty(masks.shape[2])
+    _describe(frozen(losses), frozen(masks), int(encoding), by_sample, summaries)
+    return [bytes(room[start : start + size]) for start in range(0, len(room), size)]
 
 
 def sketch_length(cells: int, roles: int) -> int:
@@ -52,12 +53,14 @@ def sketch_length(cells: int, roles: int) -> int:
 
 @loop
 def _describe(losses: Array, masks: Bits, encoding: int, room: Array, summaries: Array) -> None:
-    summary = summaries[0]
-    summary.encoding = encoding
-    _describe_masks(masks, summary)
-    _describe_losses(losses.reshape(len(losses), -1), summary)
-    _score_sides(losses, masks, room, summary)
-    _sketch(losses.reshape(len(losses), -1), masks.reshape(-1), summary.sketch)
+    for run in range(len(summaries)):
+        summary, by_role = summaries[run], losses[run].reshape(losses.shape[1], -1)
+        summary.encoding = encoding
+        room[:] = 0
+        _describe_masks(masks[run], summary)
+        _describe_losses(by_role, summary)
+        _score_sides(losses[run], masks[run], room, summary)
+        _sketch(by_role, masks[run].reshape(-1), summary.sketch)
 
 
 @inner
