@@ -2,7 +2,9 @@
 
 import difflib
 import json
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,8 @@ import numpy as np
 from models.analyses import MAX_LOSS
 from models.common import MAX_STEP, checked_label
 from services.errors import Invalid, TooLarge, at, listed, shown
-from services.logs.limits import MAX_CONFIG_BYTES, MAX_CONFIG_DEPTH, MAX_RUNS, check_decoded
+from services.logs.json_object import read_object
+from services.logs.limits import MAX_CONFIG_BYTES, MAX_CONFIG_DEPTH, MAX_RUNS
 from services.logs.log import Array, Bits
 from services.logs.npz import read_npz
 
@@ -19,7 +22,8 @@ Fields = dict[str, Any]
 
 def read_fields(body: bytes, known: Collection[str]) -> Fields:
     """The fields of an .npz or a JSON object. A null counts as absent."""
-    pairs = read_npz(body) if body.startswith(b"PK") else _read_json(body).items()
+    is_npz = body.startswith(b"PK")
+    pairs = read_npz(body) if is_npz else read_object(body, "body", arrays=True).items()
     fields: Fields = {}
     for written, value in pairs:
         key = written.strip().lower()
@@ -35,29 +39,6 @@ def unknown_name(name: str, known: Collection[str], kind: str) -> Invalid:
     close = difflib.get_close_matches(name[:60].lower(), list(known), 1)
     fix = f"Did you mean {close[0]}?" if close else f"The {kind}s are {listed(known, 20)}."
     return Invalid(f"{shown(name)} is not a known {kind}.", name[:60], fix)
-
-
-def _without_repeats(pairs: Iterable[tuple[str, Any]]) -> Fields:
-    fields: Fields = {}
-    for key, value in pairs:
-        if key in fields:
-            raise Invalid(f"The JSON gives {shown(key)} twice.", key[:60], "Keep one.")
-        fields[key] = value
-    return fields
-
-
-def _read_json(text: bytes | str, field: str = "body") -> Fields:
-    if isinstance(text, bytes):
-        # Python's lists and floats take far more room than their text.
-        size = 72 * (text.count(b"[") + text.count(b"{")) + 32 * text.count(b",")
-        check_decoded(size, field, "Send an .npz, or fewer runs at a time.")
-    try:
-        fields = json.loads(text, object_pairs_hook=_without_repeats)
-    except (ValueError, RecursionError) as error:
-        raise Invalid(f"The {field} is not valid JSON: {str(error)[:150]}.", field) from error
-    if not isinstance(fields, dict):
-        raise Invalid(f"The {field} must be one JSON object.", field)
-    return fields
 
 
 def first_position(found: Array) -> tuple[int, ...]:
@@ -98,9 +79,15 @@ def _first_irregular(value: Any, field: str) -> Invalid:
 def numbers(value: Any, field: str) -> Array:
     if not isinstance(value, np.ndarray):
         try:
-            return np.array(value, np.float64)
+            array = np.array(value, np.float64)
         except (TypeError, ValueError, OverflowError):
             raise _first_irregular(value, field) from None
+        if (missing := np.isnan(array)).any():  # NumPy reads a null as NaN
+            position = first_position(missing)
+            if reduce(getitem, position, value) is None:
+                fix = "Many libraries write NaN and infinity as null."
+                raise Invalid(f"{at(field, position)} is null, not a number.", field, fix, position)
+        return array
     if value.dtype.kind not in "biuf":
         raise Invalid(f"{field} holds text, not numbers.", field, "Save it with a numeric dtype.")
     return value
@@ -210,7 +197,7 @@ def config(fields: Fields) -> dict[str, Any] | None:
     if isinstance(value, np.ndarray) and value.size == 1 and value.dtype.kind in "SU":
         value = _items(value, "config")[0]
     if isinstance(value, str | bytes):
-        value = _read_json(value, "config")
+        value = read_object(value, "config", arrays=False)
     if value is None:
         return None
     if not isinstance(value, dict):

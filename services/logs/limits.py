@@ -4,6 +4,7 @@ from services.errors import TooLarge
 
 MAX_REQUEST_BYTES = 256 * 2**20
 MAX_DECODED_BYTES = 2**30
+MAX_FIELDS = 64
 MAX_CELLS = 4_000_000
 MAX_RUNS = 100_000
 MAX_CONFIG_BYTES = 64 * 2**10

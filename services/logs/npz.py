@@ -13,10 +13,9 @@ from numpy.lib import format as npy
 from zlib_ng import zlib_ng
 
 from services.errors import Invalid, shown
-from services.logs.limits import check_decoded
+from services.logs.limits import MAX_FIELDS, check_decoded
 from services.logs.log import Array
 
-MAX_MEMBERS = 64
 MAX_HEADER_BYTES = 10_000
 SAVE_AGAIN = "Save it again with numpy.savez or numpy.savez_compressed."
 _HEADER_READERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
@@ -32,7 +31,7 @@ def read_npz(body: bytes) -> list[tuple[str, Array]]:
     try:
         with zipfile.ZipFile(io.BytesIO(body)) as archive:
             members = archive.infolist()
-            if len(members) > MAX_MEMBERS or not all(m.filename.endswith(".npy") for m in members):
+            if len(members) > MAX_FIELDS or not all(m.filename.endswith(".npy") for m in members):
                 raise Invalid(
                     "The body is a zip file, but not an .npz of a log.", field, SAVE_AGAIN
                 )
