@@ -41,12 +41,10 @@ def compute(backend: Backend, selection: Selection) -> Analysis:
     low, high = options.loss_range or UNIT_RANGE
     outside = remarks.outside_range(runs, options)
     measurement = None if outside else Measurement(backend, runs, options, choice.scope)
-    # Behind the counting jobs, the checks take the thread that ends first.
-    checks = backend.threads.submit(check_protocol, selection.everything)
+    findings = check_protocol(selection.everything)  # while the counting goes on
     run_risks = raw = runs.summaries["risks"][:, : experiment.roles]
 
     measured = measurement.result() if measurement else None
-    findings = checks.result()
     repeats = any(warning.code == REPEATED_MASKS for warning in findings.warnings)
     if measured is None:
         risks, risk_range = raw.mean(axis=0), (-math.inf, math.inf)
