@@ -149,9 +149,17 @@ class Database:
         with self.read() as connection, self._transaction(connection, begin):
             yield connection
 
-    def read_bytes(self, table: str, column: str, key: str, where: str) -> dict[int, bytes]:
-        """A column of bytes, by `key`. The arguments are SQL, and never users' text."""
-        rows = f"FROM {table} WHERE {where}"
+    def rows_among(self, table: str, where: str, key: str, keys: Sequence[int]) -> str:
+        """A FROM clause that looks up each of `keys`. The rest is SQL, and never users' text."""
+        # Whole numbers are safe to write into SQL, and binding hundreds costs as much as the read.
+        numbers, rows = ",".join(map(int.__repr__, keys)), f"FROM {table} WHERE {where} AND {key}"
+        if self.is_sqlite:
+            return f"{rows} IN ({numbers})"
+        # Until it has statistics of an upload, Postgres would scan all that `where` admits.
+        return f"FROM unnest(ARRAY[{numbers}]) AS k, LATERAL (SELECT * {rows} = k OFFSET 0) AS r"
+
+    def read_bytes(self, table: str, column: str, key: str, rows: str) -> dict[int, bytes]:
+        """A column of bytes by `key`, of some `rows_among` the table's."""
         if not self.is_sqlite:
             with self.read() as connection:
                 return dict(run_sql(connection, f"SELECT {key}, {column} {rows}"))
@@ -167,12 +175,14 @@ class Database:
                 found[own] = data
         return found
 
-    def read_joined(self, table: str, column: str, where: str) -> tuple[int, bytes]:
+    def read_joined(self, column: str, rows: str) -> tuple[int, bytes]:
         """The number of rows, and their bytes end to end. SQLite joins text, so none may be 0."""
-        joined = "CAST(group_concat({}, '') AS BLOB)" if self.is_sqlite else "string_agg({}, '')"
-        sql = f"SELECT count(*), {joined.format(column)} FROM {table} WHERE {where}"
         with self.read() as connection:
-            ((count, data),) = run_sql(connection, sql)
+            if not self.is_sqlite:  # Postgres takes twice as long to join them itself
+                found = run_sql(connection, f"SELECT {column} {rows}")
+                return len(found), b"".join([data for (data,) in found])
+            joined = f"CAST(group_concat({column}, '') AS BLOB)"
+            ((count, data),) = run_sql(connection, f"SELECT count(*), {joined} {rows}")
         return count, data
 
     def continue_ids(self, connection: Connection, table: Table) -> None:

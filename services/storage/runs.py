@@ -147,14 +147,14 @@ def select_runs(database: Database, name: str, query: SeriesQuery) -> RunSet:
         )
 
 
-def _parts_of(experiment: int, ids: Sequence[int], part: int) -> str:
-    # Whole numbers are safe to write into SQL, and binding hundreds costs as much as the read.
-    numbers = ",".join(map(int.__repr__, ids))
-    return f"experiment_id = {experiment:d} AND part = {part:d} AND number IN ({numbers})"
+def _parts_of(database: Database, experiment: int, ids: Sequence[int], part: int) -> str:
+    where = f"experiment_id = {experiment:d} AND part = {part:d}"
+    return database.rows_among("loss_parts", where, "number", ids)
 
 
 def read_parts(database: Database, experiment: int, ids: Sequence[int], part: int) -> list[bytes]:
-    found = database.read_bytes("loss_parts", "data", "number", _parts_of(experiment, ids, part))
+    rows = _parts_of(database, experiment, ids, part)
+    found = database.read_bytes("loss_parts", "data", "number", rows)
     if len(found) < len(ids):
         raise RunsChanged
     return [found[number] for number in ids]
@@ -162,7 +162,7 @@ def read_parts(database: Database, experiment: int, ids: Sequence[int], part: in
 
 def read_joined_bits(database: Database, experiment: int, ids: Sequence[int], part: int) -> bytes:
     """Parts of 0/1 losses, end to end in any order. One row takes the GIL only once."""
-    count, joined = database.read_joined("loss_parts", "data", _parts_of(experiment, ids, part))
+    count, joined = database.read_joined("data", _parts_of(database, experiment, ids, part))
     if count < len(ids):
         raise RunsChanged
     return joined
