@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from functools import cache
+from itertools import cycle
 from typing import Any
 
-from sqlalchemy import Connection, and_, bindparam, insert, select, update
+from sqlalchemy import Connection, bindparam, insert, text, update
 
 from models.experiments import UploadResult
 from models.tables import experiments, loss_parts, losses, runs
@@ -17,21 +19,8 @@ from services.storage.prepared import Prepared
 
 Identity = tuple[str, str]
 
-_IDENTITY = runs.c.supersample, runs.c.run
-_WITH_SUMMARIES = (
-    select(*_IDENTITY, runs.c.number, runs.c.mask_digest, losses.c.summary)
-    .outerjoin(
-        losses,
-        and_(
-            losses.c.loss == bindparam("loss"),
-            losses.c.step == bindparam("step"),
-            *(losses.c[column.name] == column for column in runs.primary_key),
-        ),
-    )
-    .where(runs.c.experiment_id == bindparam("experiment_id"))
-)
-_KNOWN = _WITH_SUMMARIES.where(*(c.in_(bindparam(c.name, expanding=True)) for c in _IDENTITY))
-_KNOWN_ONE = Prepared(_WITH_SUMMARIES.where(*(c == bindparam(c.name) for c in _IDENTITY)))
+LOOKUP_SIZES = 1, 16, 256  # of the statements that find stored runs
+
 _ADD_RUNS, _ADD_LOSSES, _ADD_PARTS = (Prepared(insert(x)) for x in (runs, losses, loss_parts))
 _UPDATE = Prepared(
     update(experiments).filter_by(id=bindparam("experiment")),
@@ -77,16 +66,29 @@ def _conflict(record: Record, index: int, what: str) -> Conflict:
     return Conflict(detail, "run", "Give it another id, or retract the stored run.", [index])
 
 
+@cache
+def _lookup(size: int) -> Prepared:
+    """Subqueries go by the whole key. For a join, Postgres scans what it has no statistics of."""
+    pairs = ",".join(f"(:supersample{k}, :run{k})" for k in range(size))
+    own = "experiment_id = :experiment_id AND supersample = column1 AND run = column2"
+    return Prepared(
+        text(f"""
+            SELECT column1, column2,
+                (SELECT number FROM runs WHERE {own}),
+                (SELECT mask_digest FROM runs WHERE {own}),
+                (SELECT summary FROM losses WHERE {own} AND loss = :loss AND step = :step)
+            FROM (VALUES {pairs}) AS wanted
+        """)
+    )
+
+
 def _known(connection: Connection, series: dict[str, Any], records: list[Record]) -> Iterator[Any]:
-    """The stored runs of these records, and maybe others."""
-    if len(records) == 1:
-        yield from _KNOWN_ONE(
-            connection, **series, supersample=records[0].supersample, run=records[0].run
-        )
-        return
-    for chunk in chunks(records, 200):
-        wanted = {c.name: list({getattr(record, c.name) for record in chunk}) for c in _IDENTITY}
-        yield from connection.execute(_KNOWN, series | wanted).all()
+    """The stored runs of these records."""
+    for chunk in chunks(records, LOOKUP_SIZES[-1]):
+        size, wanted = next(x for x in LOOKUP_SIZES if x >= len(chunk)), {}
+        for k, record in zip(range(size), cycle(chunk)):
+            wanted[f"supersample{k}"], wanted[f"run{k}"] = record.supersample, record.run
+        yield from (row for row in _lookup(size)(connection, **series, **wanted) if row[2])
 
 
 def _store_series(
