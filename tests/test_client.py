@@ -115,6 +115,17 @@ def test_a_refused_run_is_kept_and_blocks_no_other(declare, client, command, cap
     assert experiment.push() == metabound.Pushed() and not path.exists()
 
 
+def test_a_run_that_diverges_late_leaves_nothing_in_the_way_of_another_try(declare, client):
+    experiment = declare(client, steps=[1, 2])
+    for attempt, last in ((1.0, np.inf), (0.5, 1.0)):
+        for run in experiment.runs():
+            run.record_gradient(learning_rate=0.1, noise=0.1, trace=attempt, dimension=2)
+            run.record(estimation_errors(run) * attempt, step=1)
+            run.record(estimation_errors(run) + (last if run.id == (0, 1) else 0), step=2)
+        assert experiment.missing() == [(0, 1)] * (last == np.inf)
+        assert client.experiment(experiment.name)["runs"] == 6 - (last == np.inf)
+
+
 def test_a_damaged_file_blocks_no_other(declare, client):
     train(declare())
     (path,) = client.spool.glob("*/waiting/1-1.npz")

@@ -107,20 +107,30 @@ def _upload(call: Call, spool: Spool, loaded: list[Loaded]) -> None:
         if answer.get("added", 0) + answer.get("unchanged", 0) != count:
             raise Unavailable("The server did not confirm the upload. Check METABOUND_URL.")
 
-    # Gradients go first, so a run that has all its losses on the server has everything.
-    sizes = {"tasks": design.tasks, "samples": design.samples}
-    for run, arrays in loaded:
-        for fields in gradients.uploads(arrays, BATCH_BYTES):
-            post("/gradients", 1, **run._asdict(), **sizes, **fields)
     shared = {
         "supersample": [run.supersample for run, _ in loaded],
         "run": [run.run for run, _ in loaded],
         "task_mask": [arrays["task_mask"] for _, arrays in loaded],
         "sample_mask": [arrays["sample_mask"] for _, arrays in loaded],
     }
-    for place, (loss, step) in enumerate(design.series):
+
+    def post_losses(place: int) -> None:
+        loss, step = design.series[place]
         losses = np.stack([arrays["losses"][place] for _, arrays in loaded])
         post("/runs", len(loaded), losses=losses, loss=loss, step=step, **shared)
+
+    # The server refuses where a run diverged. Told of that first, it keeps no part of the run.
+    for _, arrays in loaded:
+        for place, losses in enumerate(arrays["losses"]):
+            if not np.isfinite(losses).all():
+                post_losses(place)
+    # Then gradients, so a run that has all its losses on the server has everything.
+    sizes = {"tasks": design.tasks, "samples": design.samples}
+    for run, arrays in loaded:
+        for fields in gradients.uploads(arrays, BATCH_BYTES):
+            post("/gradients", 1, **run._asdict(), **sizes, **fields)
+    for place in range(len(design.series)):
+        post_losses(place)
 
 
 def label(call: Call, spool: Spool) -> None:
