@@ -88,8 +88,10 @@ def _check_form(connection: Connection, experiment: ExperimentRow, form: Form) -
     if (form.query_samples or 0) > experiment.samples:
         detail = f"query_samples is {form.query_samples}, but a task has {experiment.samples}."
         raise Invalid(detail, "query_samples", "samples counts support and query samples together.")
-    own = select(*series.c[Form._fields]).filter_by(experiment_id=experiment.id)
-    for stored in map(Form._make, connection.execute(own.distinct())):
+    own = select(*series.c[Form._fields]).filter_by(experiment_id=experiment.id).limit(1)
+    # The stored series agree with each other, so one speaks for all: of this update, if any.
+    alike = connection.execute(own.filter_by(update=form.update)).all()
+    for stored in map(Form._make, alike or connection.execute(own)):
         if stored.update == form.update:
             shared = ["dimension", "query_samples", "inner_steps"]
         else:
