@@ -13,7 +13,7 @@ from services.logs.log import unpack_masks
 from services.logs.sides import to_sides
 from services.storage.consistency import on_consistent_runs
 from services.storage.database import Database
-from services.storage.runs import RunSet, read_run, select_runs
+from services.storage.runs import RunSet, read_runs, select_runs
 
 IN_MEMORY_BYTES = 32 * 2**20
 
@@ -54,8 +54,7 @@ def _write(database: Database, chosen: RunSet, file: IO[bytes]) -> None:
             npy.write_array_header_1_0(
                 out, {"descr": dtype.str, "fortran_order": False, "shape": shape}
             )
-            for index in range(len(chosen)):
-                losses, masks = read_run(database, chosen, index)
+            for index, (losses, masks) in enumerate(read_runs(database, chosen)):
                 out.write(to_sides(losses[None].astype(dtype), masks[None]).tobytes())
                 task_mask, sample_mask = unpack_masks(masks[None])
                 widen = sample_mask.ndim == 3 and sample_masks.ndim == 4

@@ -10,7 +10,7 @@ from services.information.tables import ROLES
 from services.statistics.betting import betting_upper_bound, kl_upper_bound
 from services.storage.consistency import on_consistent_runs
 from services.storage.database import Database
-from services.storage.runs import RunSet, read_run, select_runs
+from services.storage.runs import RunSet, read_runs, select_runs
 
 ASSUMPTIONS = [
     "The unseen tasks are independent draws from the population of tasks, and meta-training saw "
@@ -24,7 +24,7 @@ ASSUMPTIONS = [
 @on_consistent_runs
 def certificate(database: Database, name: str, query: CertificateQuery) -> Certificate:
     runs = select_runs(database, name, query)
-    losses = read_run(database, runs, _place(runs, query))[0]
+    ((losses, _),) = read_runs(database, runs.subset(np.array([_place(runs, query)])))
     low, high = query.loss_range or UNIT_RANGE
     # One run that stays in [0, 1] does not show that the loss does, if another leaves it.
     lowest, highest = runs.summaries["lowest"].min(), runs.summaries["highest"].max()

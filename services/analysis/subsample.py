@@ -3,13 +3,13 @@
 import numpy as np
 
 from models.analyses import Report
-from services.analysis.tally import READ_BYTES, READ_RUNS, Counter
+from services.analysis.tally import Counter
 from services.convergence.panels import Panel, Sample
 from services.information.bounds import scaled_variance
 from services.logs.log import Array
 from services.logs.parts import decode, is_zero_one, part_spans
 from services.storage.database import Database, chunks
-from services.storage.runs import RunSet, read_parts
+from services.storage.runs import RunSet, read_parts, runs_per_read
 
 MOST_CELLS = 2048
 MOST_COUNTS = 2**20  # in the cells' tables, which grow with `levels`
@@ -91,8 +91,7 @@ def _read(
     first = 0
     for part, (size, own) in cells.items():
         columns = slice(first, first := first + len(own))
-        batch = int(np.clip(READ_BYTES // (size * (encodings.max() * roles + 1)), 1, READ_RUNS))
-        for places in chunks(range(len(ids)), batch):
+        for places in chunks(range(len(ids)), runs_per_read(size, roles, int(encodings.max()))):
             stored = read_parts(database, runs.experiment.id, ids[places].tolist(), part)
             if counter.whole_counts:
                 # Codes alone are a valid part of 0/1 losses, so many runs decode as one.

@@ -16,11 +16,9 @@ from services.information.tables import TableShape, empty_table, pooled
 from services.logs.log import Array
 from services.logs.parts import Encoding, decode, part_spans
 from services.storage.database import Database, chunks
-from services.storage.runs import RunSet, read_joined_bits, read_parts
+from services.storage.runs import RunSet, read_joined_bits, read_parts, runs_per_read
 
 TABLE_BYTES = 32 * 2**20  # a larger table is counted a few cells at a time
-READ_BYTES = 2 * 2**20
-READ_RUNS = 32 * RUNS_PER_CALL
 SMALL_JOB, LARGE_JOB = 2**21, 2**24  # in observations
 JOBS_AHEAD = 8
 
@@ -83,7 +81,8 @@ def run_job(job: Job) -> tuple[Array, Array | None]:
 
 
 def _count(job: Job, table: Array) -> None:
-    for ids in chunks(job.ids.tolist(), min(READ_BYTES // job.part_cells, READ_RUNS)):
+    size = runs_per_read(job.part_cells, job.counter.shape.roles, Encoding.BITS)
+    for ids in chunks(job.ids.tolist(), size):
         joined = read_joined_bits(job.database, job.experiment, ids, job.part)
         codes = np.frombuffer(joined, np.uint8).reshape(len(ids), job.part_cells)
         count_codes(codes[:, job.cells], table, job.pool)
@@ -92,8 +91,8 @@ def _count(job: Job, table: Array) -> None:
 def _spread(job: Job, table: Array) -> Array:
     shape, sums = job.counter.shape, np.zeros((len(job.ids), RUN_SUMS))
     for encoding in sorted(set(job.encodings.tolist())):
-        calls = READ_BYTES // (job.part_cells * (encoding * shape.roles + 1) * RUNS_PER_CALL)
-        size = min(max(calls, 1) * RUNS_PER_CALL, READ_RUNS)
+        calls = runs_per_read(job.part_cells, shape.roles, encoding) // RUNS_PER_CALL
+        size = max(calls, 1) * RUNS_PER_CALL
         for places in chunks(np.flatnonzero(job.encodings == encoding).tolist(), size):
             sums[places] = spread_losses(
                 _read(job, places, encoding), shape, job.counter.scale, table, job.pool

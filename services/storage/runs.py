@@ -1,6 +1,6 @@
 """Stored runs: choosing a series of them, reading their arrays, listing and retracting them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -14,11 +14,15 @@ from models.tables import experiments, gradient_series, loss_parts, losses, runs
 from services.errors import Invalid, NotFound, listed, shown
 from services.information.tables import ROLES
 from services.logs.log import Array, Bits
+from services.logs.parts import part_spans
 from services.logs.records import from_parts
 from services.logs.summary import SUMMARY
-from services.storage.database import Database
+from services.storage.database import Database, chunks
 from services.storage.experiments import ExperimentRow, find, series
 from services.storage.prepared import Prepared
+
+READ_BYTES = 2 * 2**20
+READ_RUNS = 512
 
 _OWN = losses.c.experiment_id == bindparam("experiment")
 _NAMED = losses.c.loss == bindparam("loss")
@@ -34,11 +38,6 @@ _FIRST_AND_LAST_LOSS = Prepared(
     )
 )
 _LAST_STEP = Prepared(select(func.max(losses.c.step)).where(_OWN, _NAMED))
-_PARTS = Prepared(
-    select(loss_parts.c.data)
-    .filter_by(experiment_id=bindparam("experiment"), number=bindparam("number"))
-    .order_by(loss_parts.c.part)
-)
 _LISTED = Prepared(
     select(*losses.c["run_number", "loss", "step", "summary"])
     .where(_OWN, losses.c.run_number.between(bindparam("first"), bindparam("last")))
@@ -168,15 +167,20 @@ def read_joined_bits(database: Database, experiment: int, ids: Sequence[int], pa
     return joined
 
 
-def read_run(database: Database, chosen: RunSet, index: int) -> tuple[Array, Bits]:
-    """One run of `Log.losses` and `Log.masks`."""
-    with database.read() as connection:
-        rows = _PARTS(connection, experiment=chosen.experiment.id, number=int(chosen.ids[index]))
-    parts = [data for (data,) in rows]
-    if not parts:
-        raise RunsChanged
-    encoding = int(chosen.summaries["encoding"][index])
-    return from_parts(parts, encoding, chosen.experiment.roles, chosen.experiment.tasks)
+def runs_per_read(cells: int, roles: int, encoding: int) -> int:
+    return min(max(READ_BYTES // (cells * (encoding * roles + 1)), 1), READ_RUNS)
+
+
+def read_runs(database: Database, chosen: RunSet) -> Iterator[tuple[Array, Bits]]:
+    """Each run of `Log.losses` and `Log.masks`."""
+    experiment, encodings = chosen.experiment, chosen.summaries["encoding"].tolist()
+    cells = experiment.tasks * experiment.samples
+    parts = range(len(part_spans(cells)))
+    for own in chunks(range(len(chosen)), runs_per_read(cells, experiment.roles, max(encodings))):
+        ids = chosen.ids[own].tolist()
+        stored = [read_parts(database, experiment.id, ids, part) for part in parts]
+        for place, *pieces in zip(own, *stored, strict=True):
+            yield from_parts(pieces, encodings[place], experiment.roles, experiment.tasks)
 
 
 def list_runs(database: Database, name: str, paging: Paging) -> RunPage:
