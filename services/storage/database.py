@@ -4,7 +4,6 @@ import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from datetime import UTC, datetime
 from functools import cache
 from typing import Any, TypeVar
 
@@ -239,8 +238,6 @@ def _unavailable(error: Exception) -> Unavailable:
 
 def insert_if_absent(connection: Connection, table: Table, row: Values) -> bool:
     """Whether the row was new. `RETURNING` would need a later SQLite than many clusters have."""
-    if "created_at" in table.c:
-        row = {"created_at": datetime.now(UTC), **row}
     ((count,),) = _insert_if_absent(connection.dialect.name, table, *row)(connection, **row)
     return bool(count)
 

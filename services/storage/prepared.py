@@ -31,11 +31,11 @@ class Prepared:
     """Compiled once for each database. Results are not converted, so select no times with it."""
 
     def __init__(self, statement: ClauseElement, *columns: str) -> None:
-        """`columns` are those that an insert or update sets, if not all."""
+        """`columns` are those given to an insert or update, if not all. Others get defaults."""
         self._statement, self._columns = statement, list(columns) or None
         self._compiled = cache(self._compile)
 
-    def _compile(self, database: str) -> tuple[str, Values, Values]:
+    def _compile(self, database: str) -> tuple[str, Values, Values, Values]:
         style = "named" if database == "sqlite" else "pyformat"
         dialect = registry.load(database)(paramstyle=style)
         compiled: Any = self._statement.compile(dialect=dialect, column_keys=self._columns)
@@ -45,10 +45,12 @@ class Prepared:
             name: bind.type.dialect_impl(dialect).bind_processor(dialect)
             for name, bind in binds.items()
         }
-        return str(compiled), constants, {name: c for name, c in converters.items() if c}
+        defaults = {column.key: column.default.arg for column in compiled.insert_prefetch}
+        return str(compiled), constants, defaults, {name: c for name, c in converters.items() if c}
 
     def _bound(self, connection: Connection, values: Values) -> tuple[str, dict[str, Any]]:
-        sql, constants, converters = self._compiled(connection.dialect.name)
+        sql, constants, defaults, converters = self._compiled(connection.dialect.name)
+        values = {**{name: default(None) for name, default in defaults.items()}, **values}
         converted = {name: convert(values[name]) for name, convert in converters.items()}
         return sql, {**constants, **values, **converted}
 

@@ -1,7 +1,6 @@
 """Stores an upload, all or nothing, under the identity rules."""
 
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
 from functools import cache
 from itertools import cycle
 from typing import Any
@@ -21,7 +20,8 @@ Identity = tuple[str, str]
 
 LOOKUP_SIZES = 1, 16, 256  # of the statements that find stored runs
 
-_ADD_RUNS, _ADD_LOSSES, _ADD_PARTS = (Prepared(insert(x)) for x in (runs, losses, loss_parts))
+_ADD_RUNS = Prepared(insert(runs), "experiment_id", "supersample", "run", "number", "mask_digest")
+_ADD_LOSSES, _ADD_PARTS = Prepared(insert(losses)), Prepared(insert(loss_parts))
 _UPDATE = Prepared(
     update(experiments).filter_by(id=bindparam("experiment")),
     "runs", "last_number", "roles", "derived_ids",
@@ -123,7 +123,7 @@ def _store_series(
         run_number = run_numbers.get(identity, number)
         new_losses.append(row | {"run_number": run_number, "summary": record.summary})
         parts += [{"number": number, "part": k, "data": x} for k, x in enumerate(record.parts)]
-    _ADD_RUNS.many(connection, new_runs, experiment_id=experiment.id, created_at=datetime.now(UTC))
+    _ADD_RUNS.many(connection, new_runs, experiment_id=experiment.id)
     _ADD_LOSSES.many(connection, new_losses, **series)
     _ADD_PARTS.many(connection, parts, experiment_id=experiment.id)
     return experiment._replace(
