@@ -8,6 +8,7 @@ BENCHMARKS = {
     "analysis": analysis.speed,
     "scaling": analysis.scaling,
     "uploads": service.uploads,
+    "growth": service.growth,
     "formats": service.formats,
     "lists": service.lists,
     "pages": service.pages,

@@ -7,6 +7,7 @@ import statistics
 import tempfile
 import time
 from contextlib import ExitStack
+from functools import partial
 
 import pandas
 import psutil
@@ -67,6 +68,18 @@ def _uploads(title, log):
     table(f"Uploads of {title}", "upload", "runs a second", *(f"times {name}" for name in others))
     for name, rate in rates.items():
         row(name, f"{rate:,.0f}", *(f"{rate / rates[other]:.2f}" for other in others))
+
+
+def growth():
+    """An upload should take no longer for the runs that are already there."""
+    log = learner_log(0, 1, 10_000, 6, 6)
+    bodies = [npz(log, run=log["run"] + 10_000 * k) for k in range(10)]
+    table("Ten uploads of 10,000 runs", "database", "second", "slowest", "times as long")
+    for database in DATABASES:
+        with service(database) as server:
+            send = partial(server.call, "POST", f"{next(NAMES)}/runs")
+            times = [seconds(partial(send, body)) for body in bodies]
+        row(database, ms(times[1]), ms(max(times)), f"{max(times) / times[1]:.2f}")
 
 
 def formats():
