@@ -221,6 +221,12 @@ def test_bad_input_is_named_and_stores_nothing(shared_api, case):
     problem(shared_api.http.get("/v1/experiments/bad"), 404)
 
 
+@pytest.mark.parametrize("wrapped", ["// my log\n{}", "```json\n{}\n```"])
+def test_text_before_json_is_named(shared_api, wrapped):
+    refused = shared_api.send("bad", wrapped.format(json.dumps(as_lists(LOG))))
+    assert "JSON starts on line 2" in problem(refused, 422, "body")["detail"]
+
+
 def test_query_and_body_must_agree(shared_api):
     problem(shared_api.send("bad", LOG, supersample=0), 422, "supersample")
     problem(shared_api.send("bad", LOG, suprsample=0), 422, "suprsample")

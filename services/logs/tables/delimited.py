@@ -51,6 +51,9 @@ def _find_header(body: bytes) -> tuple[str, list[str], int, int]:
     }
     index, separator = max(scores, key=scores.__getitem__)
     if scores[index, separator][0] < 2 or "\0" in lines[index]:
+        if start := next((k for k, line in enumerate(lines) if line.lstrip().startswith("{")), 0):
+            detail = f"JSON starts on line {start + 1}, and nothing may come before it."
+            raise Invalid(detail, "body", "Remove any comment, title or Markdown fence.")
         detail = "The body is not an .npz, JSON, Parquet, or a UTF-8 table with a header."
         raise Invalid(detail, "body", HEADER)
     names = _cells(lines[index].removeprefix("# "), separator)
