@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Mapping
 from http import HTTPStatus
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
 
 from app.middleware.paths import route_path
@@ -20,6 +20,7 @@ MEDIA_TYPE = "application/problem+json"
 HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "2"}}
 NO_SUCH_PATH = "/docs lists the paths. An experiment's name cannot hold a slash."
 
+Model = TypeVar("Model", bound=BaseModel)
 logger = logging.getLogger("metabound")
 
 
@@ -54,6 +55,13 @@ def from_validation(error: RequestValidationError | ValidationError) -> Invalid:
     got = "" if isinstance(value, dict | list) or value is None else f" (got {shown(value)})"
     message = first["msg"].removeprefix("Value error, ")[:300]
     return Invalid(f"{at(field, position)}: {message}{got}.", field, None, position or None)
+
+
+def validated(model: type[Model], fields: Mapping[str, Any]) -> Model:
+    try:
+        return model.model_validate(dict(fields))
+    except ValidationError as error:
+        raise from_validation(error) from None
 
 
 def as_problem(error: Exception) -> Problem:

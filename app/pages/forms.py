@@ -2,22 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from fastapi import Request
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from app.problems import from_validation
+from app.problems import Model, validated
 from services.errors import Invalid
-
-Model = TypeVar("Model", bound=BaseModel)
-
-
-def validated(model: type[Model], fields: dict[str, Any]) -> Model:
-    try:
-        return model.model_validate(fields)
-    except ValidationError as error:
-        raise from_validation(error) from None
 
 
 def filled(request: Request, model: type[BaseModel]) -> dict[str, Any]:

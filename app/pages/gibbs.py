@@ -5,8 +5,9 @@ from typing import Any, Literal
 import numpy as np
 from fastapi import APIRouter, Request, Response
 
-from app.pages.forms import filled, keeping_the_form, read_form, validated
+from app.pages.forms import filled, keeping_the_form, read_form
 from app.pages.render import render
+from app.problems import validated
 from app.routes.gibbs import GAUSSIAN
 from app.state import Server
 from models.common import Input

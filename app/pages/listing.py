@@ -5,8 +5,9 @@ from pathlib import PureWindowsPath
 from fastapi import APIRouter, Request, Response, UploadFile
 from fastapi.responses import RedirectResponse
 
-from app.pages.forms import read_form, validated
+from app.pages.forms import read_form
 from app.pages.render import render, url
+from app.problems import validated
 from app.state import Server
 from models.common import Name
 from models.experiments import ExperimentQuery, UploadQuery

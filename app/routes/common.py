@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 from fastapi import Path
 from fastapi.responses import StreamingResponse
+from pydantic import BaseModel
 
 from models.common import Name
 
@@ -20,10 +21,22 @@ StoredId = Annotated[str, Path(alias="id", pattern=r"^[\w-]{1,64}$")]
 BINARY = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 
 
-def file_body(example: dict[str, Any]) -> dict[str, Any]:
-    """OpenAPI for a body in any of several formats. The binary form gets a file picker."""
+def file_upload(example: dict[str, Any], query: type[BaseModel]) -> dict[str, Any]:
+    """OpenAPI for a body in any of several formats. The binary form gets a file picker.
+
+    The route validates `query` itself, which FastAPI would spend a tenth of an upload on.
+    """
     as_json = {"application/json": {"schema": {"type": "object"}, "example": example}}
-    return {"requestBody": {"required": True, "content": BINARY | as_json}}
+    parameters = []
+    for name, schema in query.model_json_schema()["properties"].items():
+        about = {"description": schema["description"]} if "description" in schema else {}
+        parameters.append(
+            {"name": name, "in": "query", "required": False, "schema": schema} | about
+        )
+    return {
+        "parameters": parameters,
+        "requestBody": {"required": True, "content": BINARY | as_json},
+    }
 
 
 def attachment(file_name: str) -> dict[str, str]:

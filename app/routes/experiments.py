@@ -4,8 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from app.problems import errors
-from app.routes.common import BINARY, ExperimentName, download, file_body
+from app.problems import errors, validated
+from app.routes.common import BINARY, ExperimentName, download, file_upload
 from app.state import Server
 from models.common import Paging
 from models.experiments import (
@@ -38,15 +38,14 @@ ONE_RUN = {
 }
 
 
-@router.post("/{name}/runs", responses=errors(409), openapi_extra=file_body(ONE_RUN))
-async def upload_runs(
-    name: ExperimentName, query: Annotated[UploadQuery, Query()], request: Request, server: Server
-) -> UploadResult:
+@router.post("/{name}/runs", responses=errors(409), openapi_extra=file_upload(ONE_RUN, UploadQuery))
+async def upload_runs(name: ExperimentName, request: Request, server: Server) -> UploadResult:
     """Store one run or many, all or nothing, and create the experiment if it is new.
 
     The body is an `.npz` or JSON with `losses` [runs, tasks, 2, samples, 2], `task_mask`,
     `sample_mask` and `supersample`; or a CSV, TSV or Parquet table. Sending it again is safe.
     """
+    query = validated(UploadQuery, request.query_params)
     return await server.uploads.run(upload, server.database, name, request.scope["body"], query)
 
 

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from app.problems import errors
-from app.routes.common import BINARY, ExperimentName, download, file_body
+from app.problems import errors, validated
+from app.routes.common import BINARY, ExperimentName, download, file_upload
 from app.state import Server
 from models.common import Paging
 from models.experiments import RunId, UploadResult
@@ -33,20 +33,15 @@ ONE_RUN = {
 }
 
 
-@router.post("", responses=errors(409), openapi_extra=file_body(ONE_RUN))
-async def upload_gradients(
-    name: ExperimentName,
-    query: Annotated[GradientUploadQuery, Query()],
-    request: Request,
-    server: Server,
-) -> UploadResult:
+@router.post("", responses=errors(409), openapi_extra=file_upload(ONE_RUN, GradientUploadQuery))
+async def upload_gradients(name: ExperimentName, request: Request, server: Server) -> UploadResult:
     """Store the steps of one run or many, all or nothing, and create the experiment if it is new.
 
     The body is an `.npz` or JSON with `learning_rate`, `noise`, and one of `trace` [runs, steps],
     `variances` [runs, steps, d], `covariance` [runs, steps, d, d] or `gradient_samples`
     [runs, steps, B, d]. The covariance is over both the training data and the mini-batch.
     """
-    body = request.scope["body"]
+    body, query = request.scope["body"], validated(GradientUploadQuery, request.query_params)
     return await server.uploads.run(upload.upload_gradients, server.database, name, body, query)
 
 
