@@ -182,4 +182,5 @@ def upgrade() -> None:
     )
     if op.get_bind().dialect.name == "postgresql":
         # Compressing arrays would cost more time than reading them.
-        op.execute("ALTER TABLE loss_parts ALTER COLUMN data SET STORAGE EXTERNAL")
+        for table in ("loss_parts", "gradient_blocks"):
+            op.execute(f"ALTER TABLE {table} ALTER COLUMN data SET STORAGE EXTERNAL")
