@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import cycle
+from itertools import zip_longest
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, insert, text, update
@@ -85,9 +85,11 @@ def _lookup(size: int) -> Prepared:
 def _known(connection: Connection, series: dict[str, Any], records: list[Record]) -> Iterator[Any]:
     """The stored runs of these records."""
     for chunk in chunks(records, LOOKUP_SIZES[-1]):
-        size, wanted = next(x for x in LOOKUP_SIZES if x >= len(chunk)), {}
-        for k, record in zip(range(size), cycle(chunk)):
-            wanted[f"supersample{k}"], wanted[f"run{k}"] = record.supersample, record.run
+        size = next(x for x in LOOKUP_SIZES if x >= len(chunk))
+        wanted: dict[str, str | None] = {}
+        for k, record in zip_longest(range(size), chunk):  # a spare place is null, and finds no run
+            wanted[f"supersample{k}"] = record.supersample if record else None
+            wanted[f"run{k}"] = record.run if record else None
         yield from (row for row in _lookup(size)(connection, **series, **wanted) if row[2])
 
 
