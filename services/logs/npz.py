@@ -86,5 +86,4 @@ def _as_array(data: memoryview, field: str) -> Array:
         detail = f"The header of {field} claims shape {shown(shape)}, but it has {held:,} bytes."
         raise Invalid(detail, field, SAVE_AGAIN)
     array = np.ndarray(shape, dtype, data, start, order="F" if fortran else "C")
-    array = array if array.flags.aligned else array.copy()
-    return array.astype(dtype.newbyteorder("="), copy=False)
+    return array.astype(dtype.newbyteorder("="), copy=not array.flags.aligned)

@@ -46,7 +46,7 @@ def encoding_of(losses: Array) -> Encoding:
         return Encoding.BITS
     if np.can_cast(losses.dtype, np.float32):
         return Encoding.FLOAT32
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore"):  # the first few nearly always tell a true float64 run
         fits = all((x.astype(np.float32) == x).all() for x in (losses.flat[:8], losses))
     return Encoding.FLOAT32 if fits else Encoding.FLOAT64
 
