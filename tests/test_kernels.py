@@ -7,8 +7,8 @@ from scipy.special import xlogy
 from services.information.bounds import per_group
 from services.information.counting import count_codes
 from services.information.evaluate import group_values
-from services.information.spreading import CLIPPED, Scale, spread_losses
-from services.information.tables import TableShape, empty_table
+from services.information.spreading import CLIPPED, UNCHANGED, Scale, spread_losses
+from services.information.tables import Table, TableShape, empty_table
 from services.information.terms import group_terms
 from services.logs.log import Log, pack_masks
 from services.logs.records import to_records
@@ -30,8 +30,9 @@ def test_compiled_terms_agree_with_numpy(levels, roles, dtype, balanced):
             return xlogy(x, x).reshape(-1, x.shape[-1]).sum(axis=0)
 
         expected = np.array(per_group(group_terms(table.astype(float), shape, balanced, xlogx)))
-        assert group_values(table, shape, balanced) == pytest.approx(expected, abs=1e-7)
-        summed = group_values(table, shape, balanced, summed=True)
+        each = group_values(Table.of(table), shape, balanced)
+        assert each == pytest.approx(expected, abs=1e-7)
+        summed = group_values(Table.of(table), shape, balanced, summed=True)
         assert summed / groups == pytest.approx(expected.mean(axis=1), abs=1e-7)
 
 
@@ -44,8 +45,19 @@ def test_counts_agree_with_bincount_and_never_overflow(runs, cells, pool):
     count_codes(codes, table, pool)
     expected = np.array([np.bincount(cell, minlength=64) for cell in codes.T]).T
     if pool:
-        table, expected = table.sum(axis=1), expected.sum(axis=1)
-    assert np.array_equal(table, expected)
+        assert np.array_equal(table.total()[:, 0], expected.sum(axis=1))
+    else:
+        assert np.array_equal(table.columns(), expected)
+
+
+def products_of_roundings(losses, masks, shape):
+    """[rows, cells]"""
+    weights = np.eye(4)[masks]
+    levels = [shape.levels] * 2 + [shape.side_levels] * 2
+    for own, count in zip(losses.swapaxes(0, 1).astype(float), levels, strict=False):
+        tent = np.maximum(1 - abs(own[..., None] * (count - 1) - np.arange(count)), 0)
+        weights = (weights[..., None] * tent[..., None, :]).reshape(*masks.shape, -1)
+    return weights.sum(axis=0).T
 
 
 @pytest.mark.parametrize(("levels", "roles"), [(2, 4), (2, 2), (4, 4), (6, 4), (5, 2)])
@@ -60,15 +72,31 @@ def test_weights_are_products_of_the_roundings(levels, roles, runs, cells):
     )
 
     unit = (losses.clip(-1, 3) + 1) / 4
-    weights = np.eye(4)[masks]
-    for own, count in zip(
-        unit.swapaxes(0, 1), [levels] * 2 + [shape.side_levels] * 2, strict=False
-    ):
-        tent = np.maximum(1 - abs(own[..., None] * (count - 1) - np.arange(count)), 0)
-        weights = (weights[..., None] * tent[..., None, :]).reshape(runs, cells, -1)
-    assert np.allclose(table, weights.sum(axis=0).T, rtol=0, atol=1e-12)
+    expected = products_of_roundings(unit, masks, shape)
+    assert np.allclose(table.columns(), expected, rtol=0, atol=1e-12)
     assert sums[:, :roles] == pytest.approx(unit.sum(axis=2))
     assert np.array_equal(sums[:, CLIPPED], ((losses < -1) | (losses > 3)).sum(axis=(1, 2)))
+
+
+@pytest.mark.parametrize("pool", [False, True])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("roles", [2, 4])
+@pytest.mark.parametrize(("tasks", "samples"), [(1, 8), (13, 1), (24, 43), (103, 5)])
+def test_losses_that_need_no_scaling_give_the_same_weights(tasks, samples, roles, dtype, pool):
+    shape, rng, cells = TableShape(2, roles), np.random.default_rng(tasks), tasks * samples
+    losses = rng.uniform(-0.2, 1.2, (35, roles, cells)).clip(0, 1).astype(dtype)
+    masks = 2 * rng.integers(0, 2, (35, tasks, 1)) + rng.integers(0, 2, (35, 1, samples))
+    masks = masks.reshape(35, cells).astype(np.uint8)
+    table = empty_table(shape, 35, cells, False, pool)
+    spread_losses(list(zip(masks << roles, losses, strict=True)), shape, UNCHANGED, table, pool)
+
+    expected = products_of_roundings(losses, masks, shape)
+    if pool:
+        assert np.allclose(table.total()[:, 0], expected.sum(axis=1), rtol=1e-12, atol=0)
+    else:
+        assert np.allclose(table.columns(), expected, rtol=0, atol=1e-12)
+        assert np.array_equal(table.columns() > 0, expected > 0)  # a logarithm comes next
+        assert table.blocks.min() >= 0
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])

@@ -12,7 +12,7 @@ from services.backend import Backend
 from services.errors import Invalid, listed, shown
 from services.information.bounds import INFORMATION, QUANTITIES
 from services.information.evaluate import group_values
-from services.information.tables import TableShape
+from services.information.tables import Table, TableShape
 from services.logs.log import Array
 from services.storage.analyses import get_report, runs_of
 from services.storage.consistency import on_consistent_runs
@@ -101,7 +101,7 @@ def _chosen_runs(
     return runs.subset(np.arange(len(runs))[runs.spans[supersample]]), supersample
 
 
-def _per_cell(shape: TableShape, balanced: bool, term: str, table: Array) -> Array:
+def _per_cell(shape: TableShape, balanced: bool, term: str, table: Table) -> Array:
     rows = [QUANTITIES.index(name) for name in (term, "train", "test")]
     return group_values(table, shape, balanced)[rows]
 

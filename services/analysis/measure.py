@@ -10,7 +10,7 @@ from services.analysis.tally import Counter, Tally
 from services.backend import Backend
 from services.information.bounds import QUANTITIES
 from services.information.evaluate import group_values
-from services.information.spreading import CLIPPED, FRACTIONAL
+from services.information.spreading import CLIPPED, FRACTIONAL, UNCHANGED
 from services.logs.log import Array
 from services.storage.runs import RunSet
 
@@ -42,11 +42,12 @@ class Measurement:
             sums[group] += block_sums
         each = sums / (1 if self._scope == "pooled" else cells)
         run_sums = self._tally.run_sums
-        whole = self._counter.whole_counts
+        # Such losses are not summed again, and their encoding says whether all are 0 or 1.
+        unchanged = self._counter.scale == UNCHANGED
         return Measured(
             means=runs.run_counts / len(runs) @ each if conditional else each[0],
             supersample_means=each if conditional else None,
-            run_risks=runs.summaries["risks"][:, :roles] if whole else run_sums[:, :roles] / cells,
+            run_risks=(runs.summaries["risks"] if unchanged else run_sums / cells)[:, :roles],
             share_clipped=float(run_sums[:, CLIPPED].sum() / (len(runs) * cells * roles)),
-            zero_one=not run_sums[:, FRACTIONAL].any(),
+            zero_one=self._counter.whole_counts if unchanged else not run_sums[:, FRACTIONAL].any(),
         )

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from models.analyses import Scope
 from models.common import UNIT_RANGE
 from services.information.counting import count_codes
 from services.information.spreading import RUN_SUMS, RUNS_PER_CALL, Scale, spread_losses
-from services.information.tables import TableShape, empty_table, pooled
+from services.information.tables import Table, TableShape, empty_table, pooled
 from services.logs.log import Array
 from services.logs.parts import Encoding, decode, part_spans
 from services.storage.database import Database, chunks
@@ -22,7 +22,7 @@ TABLE_BYTES = 32 * 2**20  # a larger table is counted a few cells at a time
 SMALL_JOB, LARGE_JOB = 2**21, 2**24  # in observations
 JOBS_AHEAD = 8
 
-Reduce = Callable[[Array], Array]
+Reduce = Callable[[Table], Array]
 
 
 @dataclass(frozen=True)
@@ -70,17 +70,17 @@ class Block(NamedTuple):
     result: Array
 
 
-def run_job(job: Job) -> tuple[Array, Array | None]:
+def run_job(job: Job) -> tuple[Any, Array | None]:
     """The job's table, reduced if it may be, and its runs' sums unless the counts are whole."""
     counter, cells = job.counter, job.cells.stop - job.cells.start
     table = empty_table(counter.shape, counter.runs, cells, counter.whole_counts, job.pool)
     sums = (_count if counter.whole_counts else _spread)(job, table)
     if job.pool:
-        table = table.sum(axis=1, dtype=np.float64, keepdims=True)
+        table = Table.of(table.total())
     return job.reduce(table) if job.reduce else table, sums
 
 
-def _count(job: Job, table: Array) -> None:
+def _count(job: Job, table: Table) -> None:
     size = runs_per_read(job.part_cells, job.counter.shape.roles, Encoding.BITS)
     for ids in chunks(job.ids.tolist(), size):
         joined = read_joined_bits(job.database, job.experiment, ids, job.part)
@@ -88,7 +88,7 @@ def _count(job: Job, table: Array) -> None:
         count_codes(codes[:, job.cells], table, job.pool)
 
 
-def _spread(job: Job, table: Array) -> Array:
+def _spread(job: Job, table: Table) -> Array:
     shape, sums = job.counter.shape, np.zeros((len(job.ids), RUN_SUMS))
     for encoding in sorted(set(job.encodings.tolist())):
         calls = runs_per_read(job.part_cells, shape.roles, encoding) // RUNS_PER_CALL
@@ -149,7 +149,7 @@ class Tally:
     ) -> None:
         self._executor, self._reduce = executor, reduce
         self._plan = _plan(database, runs, counter, scope, reduce)
-        self._started: deque[tuple[int, bool, Job, Future[tuple[Array, Array | None]]]] = deque()
+        self._started: deque[tuple[int, bool, Job, Future[tuple[Any, Array | None]]]] = deque()
         self.run_sums = np.zeros((len(runs), RUN_SUMS))
         self._start(range(JOBS_AHEAD))
 
@@ -159,7 +159,7 @@ class Tally:
 
     def blocks(self) -> Iterator[Block]:
         """In the order of groups, then cells. It is fixed, so every executor gives equal sums."""
-        table = None
+        total = None
         while self._started:
             group, last, job, future = self._started.popleft()
             result, sums = future.result()
@@ -169,10 +169,10 @@ class Tally:
             if job.reduce:
                 yield Block(group, result)
                 continue
-            if table is None:
-                table = np.require(result, requirements="W")  # a cluster's may be read-only
+            if total is None:
+                total = np.require(result.blocks, requirements="W")  # a cluster's may be read-only
             else:
-                table += result
+                total += result.blocks
             if last:
+                table, total = Table(total, result.groups), None
                 yield Block(group, self._reduce(pooled(table) if job.pool else table))
-                table = None

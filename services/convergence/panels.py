@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from services.information.bounds import BOUNDS, close_bounds
 from services.information.counting import count_codes, to_codes
 from services.information.evaluate import group_values
-from services.information.spreading import Scale, spread_losses
-from services.information.tables import TableShape, empty_table, pooled
+from services.information.spreading import UNCHANGED, spread_losses
+from services.information.tables import Table, TableShape, empty_table, pooled
 from services.logs.log import Array, Bits
 from services.logs.sides import to_roles, to_sides
 
@@ -48,9 +48,8 @@ class Panel(NamedTuple):
             count_codes(codes, table, pool)
         else:
             runs = list(zip(codes, self.losses, strict=True))
-            spread_losses(runs, shape, Scale(0.0, 1.0, False), table, pool)
-        counts: Floats = table.astype(np.float64, copy=False)
-        return counts.sum(axis=1, keepdims=True) if pool else counts
+            spread_losses(runs, shape, UNCHANGED, table, pool)
+        return table.total() if pool else table.columns().astype(np.float64, copy=False)
 
 
 @dataclass(frozen=True)
@@ -85,8 +84,8 @@ class Sample:
 
     def cell_values(self, table: Floats) -> Floats:
         """[groups, QUANTITIES]"""
-        table = pooled(table) if self.pool else table
-        return group_values(table, self.shape, self.balanced).T
+        groups = pooled(Table.of(table)) if self.pool else Table.of(table)
+        return group_values(groups, self.shape, self.balanced).T
 
     def means(self, table: Floats) -> Floats:
         values = self.cell_values(table)

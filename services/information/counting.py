@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from services.information.jit import frozen, inner, kernel, loop
 from services.information.lanes import prefetch
-from services.information.tables import TILE
+from services.information.tables import TILE, Table
 
 RUNS_PER_BYTE = 248  # a multiple of 8 that one byte can count
 
@@ -31,9 +31,9 @@ def to_codes(masks: Codes, losses: NDArray[Any]) -> Codes:
     return codes
 
 
-def count_codes(codes: Codes, table: Counts, pool: bool = False) -> None:
+def count_codes(codes: Codes, table: Table, pool: bool = False) -> None:
     """Add `codes` [runs, cells] to a table that `empty_table` made for them."""
-    _count_codes(frozen(codes), table, pool)
+    _count_codes(frozen(codes), table.blocks[0], pool)
 
 
 @loop

@@ -16,33 +16,31 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from services.information.bounds import QUANTITIES, per_group
-from services.information.jit import inner, kernel, loop
+from services.information.jit import kernel, loop
 from services.information.lanes import WIDTH, Code, Lanes, transposed, vector_at
-from services.information.tables import TableShape
+from services.information.tables import LANES, Table, TableShape
 from services.information.terms import group_terms
 
 Floats = NDArray[np.float64]
 Counts = NDArray[Any]
 
-TILE = 128  # groups that the kernel copies into one block
+TILE = 128  # groups whose values the kernel holds at once
 NUMPY_TILE_COUNTS = 2**18
 VALUES = len(QUANTITIES)
 
 
-def group_values(table: Counts, shape: TableShape, balanced: bool, summed: bool = False) -> Floats:
-    """[QUANTITIES, groups], or with `summed` their sums [QUANTITIES].
-
-    `table` [rows, groups] holds counts or weights.
-    """
+def group_values(table: Table, shape: TableShape, balanced: bool, summed: bool = False) -> Floats:
+    """[QUANTITIES, groups], or with `summed` their sums [QUANTITIES]."""
     if shape.levels > 2:
-        values = _through_numpy(table, shape, balanced)
+        values = _through_numpy(table.columns(), shape, balanced)
     else:
-        whole = table.dtype == np.uint16
-        counts = np.arange(table[:, 0].sum() + 1.0 if whole else 0.0)  # every group has as many
-        values = np.zeros((VALUES, TILE if summed else table.shape[1]))
+        blocks, whole = table.blocks, table.blocks.dtype == np.uint16
+        if blocks.shape[2] % LANES:
+            blocks = np.pad(table.columns(), [(0, 0), (0, -table.groups % LANES)])[None]
+        counts = np.arange(blocks[0, :, 0].sum() + 1.0 if whole else 0.0)  # as in every group
+        values = np.zeros((VALUES, TILE if summed else table.groups))
         _kernel(shape.roles, balanced, whole)(
-            np.ascontiguousarray(table) if whole else np.ascontiguousarray(table.T, np.float64),
-            np.zeros((shape.rows, TILE), np.uint16 if whole else np.float64),
+            np.ascontiguousarray(blocks, np.uint16 if whole else np.float64), table.groups,
             counts * np.log(np.maximum(counts, 1)), summed, values,
         )  # fmt: skip
     return values.sum(axis=1) if summed else values
@@ -50,12 +48,14 @@ def group_values(table: Counts, shape: TableShape, balanced: bool, summed: bool 
 
 @cache
 def _kernel(roles: int, balanced: bool, whole: bool) -> Callable[..., None]:
-    def all_values(table: Counts, tile: Counts, known: Floats, summed: bool, out: Floats) -> None:
-        values = np.empty((VALUES, TILE))
-        for start in range(0, table.size // len(tile), TILE):
-            width = _load_rows(table, start, tile) if whole else _load_groups(table, start, tile)
+    def all_values(blocks: Counts, groups: int, known: Floats, summed: bool, out: Floats) -> None:
+        values, (_, rows, columns) = np.empty((VALUES, TILE)), blocks.shape
+        for start in range(0, groups, TILE):
+            width = min(TILE, groups - start)
             for lane in range(0, width, WIDTH):
-                _evaluate(tile, known, values, lane, roles, balanced)
+                block, column = divmod(start + lane, columns)
+                place = block * rows * columns + column, columns
+                _evaluate(blocks, place, known, values, lane, roles, balanced)
             for row in range(VALUES):
                 target = out[row, 0 if summed else start :]
                 for lane in range(width):
@@ -64,15 +64,6 @@ def _kernel(roles: int, balanced: bool, whole: bool) -> Callable[..., None]:
     # Processes that write to one cache file at once can mix up its entries, so each has its own.
     all_values.__qualname__ = f"all_values_{roles}_{balanced}_{whole}"
     return kernel(all_values)
-
-
-@inner
-def _load_rows(table: Counts, start: int, tile: Counts) -> int:
-    for row in range(len(tile)):
-        own = table[row, start : start + TILE]
-        for lane in range(len(own)):
-            tile[row, lane] = own[lane]
-    return min(TILE, len(table[0]) - start)
 
 
 @loop
@@ -89,40 +80,45 @@ def _load_groups(by_group: Counts, start: int, tile: Counts) -> int:
     return len(own)
 
 
+def _rows(context: Any, builder: Any, kind: Any, located: Any, count: int) -> list[Any]:
+    """Addresses of vectors, from an array and a place: its first element and a row's length."""
+    array, place = located
+    first, length = unpack_tuple(builder, place)
+    starts = accumulate([first] + [length] * (count - 1), builder.add)
+    return [vector_at(context, builder, kind, array, start) for start in starts]
+
+
 @intrinsic  # type: ignore[untyped-decorator]
 def _transpose(_: Any, source: Any, source_place: Any, target: Any, target_place: Any) -> Any:
-    """Copies a square of `WIDTH`. A place is its first element and the length of a row."""
+    """Copies a square of `WIDTH`."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def rows(k: int) -> list[Any]:
-            first, length = unpack_tuple(builder, arguments[k + 1])
-            starts = accumulate([first] + [length] * (WIDTH - 1), builder.add)
-            return [vector_at(context, builder, signature.args[k], arguments[k], x) for x in starts]
-
-        vectors = transposed(builder, [builder.load(address, align=1) for address in rows(0)])
-        for vector, address in zip(vectors, rows(2), strict=True):
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        rows = _rows(context, builder, source, arguments[:2], WIDTH)
+        columns = _rows(context, builder, target, arguments[2:], WIDTH)
+        vectors = transposed(builder, [builder.load(address, align=1) for address in rows])
+        for vector, address in zip(vectors, columns, strict=True):
             builder.store(vector, address, align=1)
 
     return types.void(source, source_place, target, target_place), generate
 
 
 @intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
-def _evaluate(_: Any, tile: Any, known: Any, out: Any, lane: Any, roles: Any, balanced: Any) -> Any:
-    """Writes the values of `WIDTH` groups of `tile`, from `lane` on, to `out` [VALUES, TILE]."""
+def _evaluate(
+    _: Any, blocks: Any, place: Any, known: Any, out: Any, lane: Any, roles: Any, balanced: Any
+) -> Any:
+    """Writes the values of `WIDTH` groups to `out` [VALUES, TILE], from `lane` on."""
     shape = TableShape(2, roles.literal_value)
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def row(argument: int, number: int) -> Any:
-            at = builder.add(arguments[3], arguments[3].type(number * TILE))
-            return vector_at(context, builder, signature.args[argument], arguments[argument], at)
-
-        code = Code(builder, context.make_array(known)(context, builder, arguments[1]).data)
-        table = Lanes.of([[builder.load(row(0, k), align=1)] for k in range(shape.rows)], code)
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        code = Code(builder, context.make_array(known)(context, builder, arguments[2]).data)
+        rows = _rows(context, builder, blocks, arguments[:2], shape.rows)
+        table = Lanes.of([[builder.load(address, align=1)] for address in rows], code)
         terms = group_terms(table, shape, balanced.literal_value, Lanes.xlogx)
         for number, value in enumerate(per_group(terms)):
-            builder.store(value.item(), row(2, number), align=1)
+            at = builder.add(arguments[4], arguments[4].type(number * TILE))
+            builder.store(value.item(), vector_at(context, builder, out, arguments[3], at), align=1)
 
-    return types.void(tile, known, out, types.intp, roles, balanced), generate
+    return types.void(blocks, place, known, out, types.intp, roles, balanced), generate
 
 
 def _through_numpy(table: Floats, shape: TableShape, balanced: bool) -> Floats:

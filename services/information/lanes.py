@@ -115,10 +115,8 @@ class Code:
         e = do.bitcast(do.or_(do.lshr(bits, whole(52)), whole(_TWO_TO_52_BITS)), FLOATS)
         f = do.bitcast(do.add(do.and_(bits, whole(2**52 - 1)), whole(_SQRT_HALF_BITS)), FLOATS)
         z = self.divide(add(f, -1), add(f, 1))
-        u = times(z, z)
-        u2, c = times(u, u), [coefficient / math.log(2) for coefficient in _SERIES]
-        pairs = [add(c[k], times(u, c[k + 1])) for k in (4, 2, 0)]
-        series = reduce(lambda tail, head: add(head, times(u2, tail)), pairs, c[6])
+        u, coefficients = times(z, z), [c / math.log(2) for c in reversed(_SERIES)]
+        series = reduce(lambda tail, head: add(head, times(u, tail)), coefficients)
         return add(add(e, -(2.0**52 + 1023)), times(z, series))
 
     def _looked_up(self, vectors: list[Any]) -> Any:
@@ -147,16 +145,20 @@ def transposed(builder: ir.IRBuilder, rows: list[Any]) -> list[Any]:
     return rows
 
 
+def fetch(builder: ir.IRBuilder, pointer: Any) -> None:
+    """Ask for memory ahead of use. A place past an array's end is harmless."""
+    address = builder.bitcast(pointer, ir.IntType(8).as_pointer())
+    kind = ir.FunctionType(ir.VoidType(), [address.type, INDEX, INDEX, INDEX])
+    function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+    builder.call(function, [address, INDEX(0), INDEX(2), INDEX(1)])
+
+
 @intrinsic  # type: ignore[untyped-decorator]
 def prefetch(_context: Any, array: Any, at: Any) -> Any:
-    """Ask for array[at] ahead of use. A place past the end is harmless."""
+    """`fetch` array[at], in a kernel."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer())
-        kind = ir.FunctionType(ir.VoidType(), [address.type, INDEX, INDEX, INDEX])
-        function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
-        builder.call(function, [address, INDEX(0), INDEX(2), INDEX(1)])
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        fetch(builder, vector_at(context, builder, array, *arguments))
 
     return types.void(array, types.intp), generate
 

@@ -4,19 +4,18 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from services.information.corners import LATER, NO_MASK, NOW, Tile, add_corners
 from services.information.counting import Codes
 from services.information.jit import frozen, inner, inner_sum, loop
-from services.information.lanes import FUSE, INDEX, prefetch
-from services.information.tables import TILE, TableShape
+from services.information.lanes import prefetch
+from services.information.tables import LANES, TILE, Table, TableShape
 
 RUNS_PER_CALL = 16  # a tuple's length is part of a kernel's type, so it is fixed
 CLIPPED, FRACTIONAL = 4, 5  # columns of a run's sums, after one for each role
 RUN_SUMS = 6
+AHEAD = 64  # cells between those that are spread in place and those that are fetched
 
 Floats = NDArray[np.float64]
 Losses = NDArray[np.floating[Any]]
@@ -30,29 +29,31 @@ class Scale(NamedTuple):
     clips: bool = True  # False promises that every loss is in the range
 
 
+UNCHANGED = Scale(0.0, 1.0, clips=False)
+
+
 def spread_losses(
     runs: Sequence[tuple[Codes, Losses]],
     shape: TableShape,
     scale: Scale,
-    table: Floats,
+    table: Table,
     pool: bool = False,
 ) -> Floats:
     """Add runs of (codes [cells], losses [roles, cells]), all of one dtype, to `table`.
 
     Each loss is clipped, scaled to [0, 1] and spread over its two nearest levels so that its
     mean is kept. Returns [runs, RUN_SUMS]: the sum of each role's scaled losses, how many were
-    clipped, and a sum that is 0 only if all are 0 or 1.
+    clipped, and a sum that is 0 only if all are 0 or 1. Under `UNCHANGED` they are incomplete.
     """
-    sums = np.zeros((len(runs), RUN_SUMS))
+    sums, weights = np.zeros((len(runs), RUN_SUMS)), table.blocks.reshape(-1, copy=False)
     # A pair log's last two losses stay 0. The padding keeps rows out of each other's cache sets.
-    scaled = np.zeros((RUNS_PER_CALL, 4, TILE + 8))
-    masks = np.empty((RUNS_PER_CALL, TILE), np.uint8)
+    scaled, tile = np.zeros((RUNS_PER_CALL, 4, TILE + LANES)), Tile.empty(RUNS_PER_CALL)
     for start in range(0, len(runs), RUNS_PER_CALL):
         batch = [(frozen(c), frozen(x)) for c, x in runs[start : start + RUNS_PER_CALL]]
         codes, losses = zip(*batch + batch[:1] * (RUNS_PER_CALL - len(batch)), strict=True)
         _spread_runs(
-            codes, losses, scale, shape.levels, shape.side_levels,
-            table.T.reshape(-1, copy=False), pool, masks, scaled, sums[start : start + len(batch)],
+            codes, losses, scale, scale == UNCHANGED, shape.levels, shape.side_levels,
+            weights, pool, tile, scaled, sums[start : start + len(batch)],
         )  # fmt: skip
     return sums
 
@@ -79,42 +80,6 @@ def _scale(losses: Losses, scale: Scale, scaled: Floats, sums: Floats, role: int
     sums[FRACTIONAL] += fractional
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _add_corners(_context: Any, table: Any, at: Any, losses: Any) -> Any:
-    """table[at : at + 16] += the weights of four losses' 16 roundings to 0 or 1.
-
-    Written as vectors of four, which Numba does not form by itself.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        array, offset, members = arguments
-        vector = ir.VectorType(ir.DoubleType(), 4)
-        lane = ir.Constant(ir.VectorType(INDEX, 4), None)
-
-        def everywhere(role: int) -> Any:
-            loss = builder.extract_value(members, role)
-            first = builder.insert_element(vector(None), loss, INDEX(0))
-            return builder.shuffle_vector(first, first, lane)
-
-        def rounded(role: int, ones: list[float]) -> Any:
-            signed = builder.fmul(everywhere(role), vector([2 * x - 1 for x in ones]), flags=FUSE)
-            return builder.fadd(signed, vector([1 - x for x in ones]), flags=FUSE)
-
-        blocks = [builder.fmul(rounded(2, [0.0, 0, 1, 1]), rounded(3, [0.0, 1, 0, 1]))]
-        for role in (0, 1):
-            ups = [builder.fmul(block, everywhere(role)) for block in blocks]
-            blocks = [
-                x for b, up in zip(blocks, ups, strict=True) for x in (builder.fsub(b, up), up)
-            ]
-        data = context.make_array(signature.args[0])(context, builder, array).data
-        start = builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
-        for index, block in enumerate(blocks):
-            address = builder.gep(start, [INDEX(index)])
-            builder.store(builder.fadd(builder.load(address, align=8), block), address, align=8)
-
-    return types.void(table, types.intp, losses), generate
-
-
 @inner
 def _nearest(x: float, levels: int) -> tuple[int, float]:
     """The level below x, and the weight of the one above."""
@@ -122,27 +87,6 @@ def _nearest(x: float, levels: int) -> tuple[int, float]:
         return 0, x
     below = min(int(x * (levels - 1)), levels - 2)
     return below, x * (levels - 1) - below
-
-
-@inner
-def _spread_default(
-    masks: Codes, scaled: Floats, width: int, table: Floats, source: tuple[Losses, ...], ahead: int
-) -> None:
-    """Four losses at two levels, a few cells at a time so that their rows stay close at hand.
-
-    Meanwhile the next tile's losses, from cell `ahead` of `source` on, are fetched.
-    """
-    for first in range(0, width, 16):
-        for run in range(len(masks)):
-            later = source[run]
-            for role in range(4):
-                prefetch(later, role * later.shape[1] + ahead + first)
-            for line in range(8):  # the masks hide the order of rows from the processor
-                prefetch(table, (first + 16 + run) * 64 + line * 8)
-            for lane in range(np.uint64(first), np.uint64(min(first + 16, width))):
-                own = scaled[run]
-                losses = own[0, lane], own[1, lane], own[2, lane], own[3, lane]
-                _add_corners(table, np.intp(lane) * 64 + masks[run, lane] * 16, losses)
 
 
 @inner
@@ -178,26 +122,38 @@ def _spread_runs(
     codes: tuple[Codes, ...],
     losses: tuple[Losses, ...],
     scale: Scale,
+    unchanged: bool,
     levels: int,
     side: int,
     table: Floats,
     pool: bool,
-    masks: Codes,
+    tile: Tile,
     scaled: Floats,
     sums: Floats,
 ) -> None:
-    roles, cells = losses[0].shape
+    (roles, cells), runs, masks = losses[0].shape, len(sums), tile.masks
     for start in range(0, cells, TILE):
         width = min(TILE, cells - start)
-        for run in range(len(sums)):
+        in_place = unchanged and levels == 2 and width % LANES == 0
+        ahead = losses[0].itemsize * (AHEAD if in_place else TILE)
+        for run in range(runs):
             own, own_codes = losses[run], codes[run][start:]
             for role in range(roles):
-                _scale(own[role, start : start + width], scale, scaled[run, role], sums[run], role)
+                row, copy = own[role, start : start + width], scaled[run, role]
+                if not in_place:
+                    _scale(row, scale, copy, sums[run], role)
+                tile.rows[run, NOW, role] = row.ctypes.data if in_place else copy.ctypes.data
+                tile.rows[run, LATER, role] = np.intp(row.ctypes.data) + ahead
+            for line in range(TILE, 2 * TILE, 64):
+                prefetch(own_codes, line)
             for lane in range(width):
                 masks[run, lane] = own_codes[lane] >> roles & 3
+            masks[run, width:] = NO_MASK
         columns = table[0 if pool else start * 4 * (levels * side) ** 2 :]
-        if levels == side == 2:
-            _spread_default(masks[: len(sums)], scaled, width, columns, losses, start + TILE)
+        if in_place:
+            add_corners(tile, runs, roles, width, losses[0], losses[0], columns)
+        elif levels == 2:
+            add_corners(tile, runs, roles, width, scaled, losses[0], columns)
         else:
             for lane in range(width):
-                _spread_any(masks[: len(sums)], scaled, lane, levels, side, columns)
+                _spread_any(masks[:runs], scaled, lane, levels, side, columns)

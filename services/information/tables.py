@@ -5,7 +5,7 @@ unseen_task_train), in that order, where each loss is the index of a rounding le
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ ROLES = ("train", "test", "seen_task_test", "unseen_task_train")
 MASKS = 4  # the values of 2 t + s
 MAX_QUAD_LEVELS = 4
 TILE = 512  # cells whose counts stay in cache while the runs go by
+LANES = 8  # cells whose weights fill a cache line
 
 
 @dataclass(frozen=True)
@@ -37,23 +38,38 @@ class TableShape:
         return MASKS * self.levels**2 * self.side_levels**2
 
 
-def empty_table(
-    shape: TableShape, runs: int, cells: int, whole_counts: bool, pool: bool
-) -> NDArray[Any]:
-    """Room for so many runs, laid out as the kernel that fills it reads memory best.
+class Table(NamedTuple):
+    """Columns in blocks, of the width at which the kernel that fills them reads memory best."""
 
-    With `pool` the cells share `TILE` columns.
-    """
-    rows, columns = shape.rows, TILE if pool else cells
+    blocks: NDArray[Any]  # [blocks, rows, columns]; those past the last group are 0
+    groups: int
+
+    @classmethod
+    def of(cls, columns: NDArray[Any]) -> "Table":
+        """From [rows, groups]."""
+        return cls(columns.T[:, :, None], columns.shape[1])
+
+    def columns(self) -> NDArray[Any]:
+        return self.blocks.swapaxes(0, 1).reshape(self.blocks.shape[1], -1)[:, : self.groups]
+
+    def total(self) -> NDArray[np.float64]:
+        """[rows, 1]"""
+        return np.asarray(self.blocks.sum(axis=(0, 2), dtype=np.float64))[:, None]
+
+
+def empty_table(shape: TableShape, runs: int, cells: int, whole_counts: bool, pool: bool) -> Table:
+    """Room for so many runs. With `pool` the cells share `TILE` columns."""
+    groups = TILE if pool else cells
+    columns = -(-groups // LANES) * LANES
     if whole_counts:
-        largest = runs * -(-cells // columns)
-        return np.zeros((rows, columns), np.uint16 if largest < 2**16 else np.uint64)
-    room = np.zeros(rows * columns + 8)
-    start = -room.ctypes.data % 64 // 8  # a group's weights are together, from a cache line on
-    return room[start : start + rows * columns].reshape(columns, rows).T
+        dtype = np.uint16 if runs * -(-cells // groups) < 2**16 else np.uint64
+        return Table(np.zeros((1, shape.rows, columns), dtype), groups)
+    room = np.zeros(shape.rows * columns + LANES)
+    aligned = room[-room.ctypes.data // 8 % LANES :][: len(room) - LANES]
+    return Table(aligned.reshape(-1, shape.rows, LANES if shape.levels == 2 else 1), groups)
 
 
-def pooled(table: NDArray[np.generic]) -> NDArray[np.float64]:
+def pooled(table: Table) -> Table:
     """One group of all observations, each entered under all four masks."""
-    histogram = table.sum(axis=1, dtype=np.float64).reshape(MASKS, -1).sum(axis=0)
-    return np.tile(histogram / histogram.sum(), MASKS)[:, None]
+    histogram = table.total().reshape(MASKS, -1).sum(axis=0)
+    return Table.of(np.tile(histogram / histogram.sum(), MASKS)[:, None])
