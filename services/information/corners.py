@@ -4,6 +4,8 @@ A corner is one way to round a cell's losses to 0 or 1. The runs go by once for 
 that the weights of that mask's corners stay in registers.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +22,7 @@ from services.information.tables import LANES, MASKS, TILE
 
 NO_MASK = MASKS  # of a lane that holds no cell
 NOW, LATER = range(2)
+AT_ONCE = 2 * WIDTH  # corners, which take half of the vector registers
 
 
 class Tile(NamedTuple):
@@ -87,6 +90,15 @@ def _weights(code: Code, chosen: Any, losses: list[Any]) -> list[Any]:
     return [code.multiply(a, b) for a in pair for b in rest]
 
 
+@contextmanager
+def _each_bit(do: ir.IRBuilder, bits: Any) -> Iterator[Any]:
+    """A loop over the places of the ones."""
+    left = cgutils.alloca_once_value(do, bits)
+    with cgutils.for_range(do, do.ctpop(bits)):
+        yield do.cttz(rest := do.load(left), cgutils.true_bit)
+        do.store(do.and_(rest, do.sub(rest, bits.type(1))), left)
+
+
 @intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
 def _add_runs(
     _: Any, roles: Any, chosen: Any, mask: Any, cell: Any, at: Any,
@@ -108,25 +120,24 @@ def _add_runs(
             first = do.gep(do.inttoptr(do.load(do.gep(starts, [start])), kind.as_pointer()), [cell])
             return do.bitcast(first, ir.VectorType(kind, WIDTH).as_pointer())
 
-        sums = [cgutils.alloca_once_value(do, code.floats(0)) for _ in range(2**count)]
-        left = cgutils.alloca_once_value(do, chosen)
-        with cgutils.for_range(do, do.ctpop(chosen)):
-            run = do.cttz(bits := do.load(left), cgutils.true_bit)
-            do.store(do.and_(bits, do.sub(bits, whole(1))), left)
+        def weights_of(run: Any) -> list[Any]:
             for role in range(0, count, 2):  # a run goes by for each s, and fetches half each time
                 fetch(do, place(run, LATER, do.add(whole(role), do.and_(mask, whole(1)))))
             own = vector_at(context, do, masks, all_masks, do.add(do.mul(run, whole(TILE)), cell))
             losses = [do.load(place(run, NOW, whole(role)), align=1) for role in range(count)]
-            weights = _weights(
-                code,
-                do.icmp_unsigned("==", do.load(own, align=1), wanted),
-                [x if x.type == FLOATS else do.fpext(x, FLOATS) for x in losses],
-            )
-            for total, weight in zip(sums, weights, strict=True):
-                do.store(code.add(do.load(total), weight), total)
-        for number, total in enumerate(sums):
-            row = vector_at(context, do, table, target, do.add(at, whole(number * LANES)))
-            do.store(code.add(do.load(row, align=8), do.load(total)), row, align=8)
-            fetch(do, do.gep(row, [whole(MASKS * len(sums) * LANES // WIDTH)]))  # the next block
+            losses = [x if x.type == FLOATS else do.fpext(x, FLOATS) for x in losses]
+            return _weights(code, do.icmp_unsigned("==", do.load(own, align=1), wanted), losses)
+
+        for first in range(0, 2**count, AT_ONCE):
+            corners = range(2**count)[first : first + AT_ONCE]
+            sums = {corner: cgutils.alloca_once_value(do, code.floats(0)) for corner in corners}
+            with _each_bit(do, chosen) as run:
+                weights = weights_of(run)
+                for corner, total in sums.items():
+                    do.store(code.add(do.load(total), weights[corner]), total)
+            for corner, total in sums.items():
+                row = vector_at(context, do, table, target, do.add(at, whole(corner * LANES)))
+                do.store(code.add(do.load(row, align=8), do.load(total)), row, align=8)
+                fetch(do, do.gep(row, [whole(MASKS * 2**count * LANES // WIDTH)]))  # the next block
 
     return types.void(roles, chosen, *[types.intp] * 3, masks, rows, table, now, later), generate
