@@ -227,6 +227,19 @@ def test_text_before_json_is_named(shared_api, wrapped):
     assert "JSON starts on line 2" in problem(refused, 422, "body")["detail"]
 
 
+@pytest.mark.parametrize("member", ["xl/workbook.xml", "content.xml"])
+def test_a_workbook_is_named(shared_api, member):
+    with zipfile.ZipFile(body := io.BytesIO(), "w") as archive:
+        archive.writestr(member, "<sheet/>")
+    assert "workbook" in problem(shared_api.send("bad", body.getvalue()), 422, "body")["detail"]
+
+
+def test_losses_whose_bytes_spell_a_workbooks_folder_are_losses(shared_api):
+    log = with_value("losses", (0, 0, 0, 0, 0), np.frombuffer(b"xl/\0\0\0\xe0?")[0])
+    assert b"xl/" in npz(log)[:2000]
+    assert shared_api.upload("spelt", log)["added"] == 6
+
+
 def test_query_and_body_must_agree(shared_api):
     problem(shared_api.send("bad", LOG, supersample=0), 422, "supersample")
     problem(shared_api.send("bad", LOG, suprsample=0), 422, "suprsample")

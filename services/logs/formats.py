@@ -7,14 +7,13 @@ from typing import Any
 from services.errors import Invalid
 from services.logs.fields import read_fields
 from services.logs.log import Log
+from services.logs.npz import WORKBOOK
 from services.logs.validate import KEYS, validate
 
 SEND_A_FILE = "Send the file itself as the body: curl --data-binary @log.npz."
 _JSON = re.compile(rb"[\s\0\xbb\xbf\xef\xfe\xff]*[{\[]")  # past a byte-order mark
 _MISTAKES = {
-    rb"\xd0\xcf\x11\xe0|PK(?s:.{0,2000})(\[Content_Types\]|xl/)": (
-        "The body is a workbook. Save its sheet as CSV."
-    ),
+    rb"\xd0\xcf\x11\xe0": WORKBOOK,
     rb"\s*\Z": "The body is empty.",
     rb"\x93NUMPY": "The body is a single .npy array, which has no masks.",
     rb"\x80[\x02-\x05]": "The body is a pickle, which is never loaded.",

@@ -18,6 +18,7 @@ from services.logs.log import Array
 
 MAX_HEADER_BYTES = 10_000
 SAVE_AGAIN = "Save it again with numpy.savez or numpy.savez_compressed."
+WORKBOOK = "The body is a workbook. Save its sheet as CSV."
 _HEADER_READERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
 _LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the two fields that follow
 _DAMAGE: tuple[Any, ...] = (
@@ -32,9 +33,10 @@ def read_npz(body: bytes) -> list[tuple[str, Array]]:
         with zipfile.ZipFile(io.BytesIO(body)) as archive:
             members = archive.infolist()
             if len(members) > MAX_FIELDS or not all(m.filename.endswith(".npy") for m in members):
-                raise Invalid(
-                    "The body is a zip file, but not an .npz of a log.", field, SAVE_AGAIN
-                )
+                if any(m.filename.startswith(("xl/", "content.xml")) for m in members):
+                    raise Invalid(WORKBOOK, field)
+                detail = "The body is a zip file, but not an .npz of a log."
+                raise Invalid(detail, field, SAVE_AGAIN)
             check_decoded(sum(member.file_size for member in members), field)
             arrays = []
             for member in members:
