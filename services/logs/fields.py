@@ -95,7 +95,7 @@ def numbers(value: Any, field: str) -> Array:
 
 def finite(values: Array, field: str, fix: str | None = None) -> Array:
     """`values`, in a dtype that float64 holds exactly."""
-    if values.dtype.kind == "b" or not values.size:
+    if (values.dtype.kind != "f" and values.itemsize < 8) or not values.size:
         return values
     largest = np.maximum(abs(float(values.min())), abs(float(values.max())))
     if not largest <= MAX_LOSS:

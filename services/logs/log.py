@@ -31,8 +31,7 @@ class Log:
 def pack_masks(task_mask: Bits, sample_mask: Bits, samples: int) -> Bits:
     """`Log.masks` from [K, n] and [K, n or 1, 2 or 1, m]."""
     first, last = sample_mask[:, :, 0], sample_mask[:, :, -1]
-    masks = (task_mask[:, :, None] * np.uint8(2)) | (first | (first ^ last) * np.uint8(4))
-    return np.ascontiguousarray(np.broadcast_to(masks, (*task_mask.shape, samples)))
+    return np.bitwise_or(task_mask[:, :, None] * 2, first | (first ^ last) * 4, order="C")
 
 
 def unpack_masks(masks: Bits) -> tuple[Bits, Bits]:
