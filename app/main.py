@@ -39,13 +39,16 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         description=openapi.DESCRIPTION,
         redoc_url=None,
         lifespan=lifespan,
+        # A trace would hold the query, and with it the sign-in link's key.
+        telemetry={"tracing": False, "metrics": False, "logs": False},
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
         swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
     )
     app.state.metabound = state
+    possible = errors(400, 401, 403, 404, 408, 410, 413, 422, 503)
     for module in (experiments, analyses, comparison, trust, gibbs, gradients):
-        app.include_router(module.router, responses=errors(400, 401, 403, 404, 410, 413, 422, 503))
+        app.include_router(module.router, responses=possible)
     app.include_router(health.router)
     app.include_router(pages.router, include_in_schema=False)
     app.mount("/static", StaticFiles(packages=[("app", "static")]))

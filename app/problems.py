@@ -17,7 +17,11 @@ from models.common import ProblemDocument
 from services.errors import Invalid, Problem, Unavailable, at, shown
 
 MEDIA_TYPE = "application/problem+json"
-HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "2"}}
+HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    408: {"Connection": "close"},
+    503: {"Retry-After": "2"},
+}
 NO_SUCH_PATH = "/docs lists the paths. An experiment's name cannot hold a slash."
 
 Model = TypeVar("Model", bound=BaseModel)

@@ -32,6 +32,10 @@ class NotFound(Problem):
     status = 404
 
 
+class Stalled(Problem):
+    status = 408
+
+
 class Conflict(Problem):
     status = 409
 

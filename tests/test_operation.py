@@ -1,5 +1,6 @@
 """Starting, tokens, limits on load, migrations and backups."""
 
+import asyncio
 import gzip
 import json
 import os
@@ -110,6 +111,16 @@ def test_overload_is_a_503_with_retry_after(shared_api, monkeypatch):
         patch.setattr(bodies, "MAX_HELD_BYTES", 1000)
         problem(shared_api.send("busy", LOG), 503)
     assert shared_api.analyse("busy")["runs"] == 40
+
+
+def test_a_body_that_stops_arriving_gives_its_room_back(monkeypatch):
+    monkeypatch.setattr(bodies, "SILENT_SECONDS", 0.01)
+    reader, pieces, answer = bodies.Bodies(app=None), asyncio.Queue(), asyncio.Queue()
+    pieces.put_nowait({"type": "http.request", "body": b"PK", "more_body": True})
+    request = {"type": "http", "method": "POST", "path": "/v1/experiments/a/runs"}
+    request["headers"] = [(b"content-length", b"1000000")]
+    asyncio.run(reader(request, pieces.get, answer.put))
+    assert answer.get_nowait()["status"] == 408 and reader.held == 0
 
 
 @pytest.mark.parametrize(

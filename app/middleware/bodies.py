@@ -1,5 +1,6 @@
 """Reads each request's body, within a limit of its own and one for all bodies in memory."""
 
+import asyncio
 import io
 import re
 
@@ -11,11 +12,12 @@ from app.memory import REUSED_BYTES
 from app.middleware.paths import route_path
 from app.problems import error_response
 from app.queues import overloaded
-from services.errors import Problem, TooLarge
+from services.errors import Problem, Stalled, TooLarge
 from services.logs.limits import MAX_REQUEST_BYTES, SPLIT_IT
 
 MAX_OPTIONS_BYTES = 2 * 2**20
 MAX_HELD_BYTES = 4 * MAX_REQUEST_BYTES
+SILENT_SECONDS = 60
 FILE_PATHS = re.compile(r"/v1/experiments/[^/]+/(runs|gradients)|/upload")
 
 
@@ -40,7 +42,7 @@ class Bodies:
             self._hold(size)
             body, more = io.BytesIO(bytes(size)), True
             while more:
-                message = await receive()
+                message = await _next_piece(receive)
                 if message["type"] != "http.request":
                     return None  # the client left
                 more = message.get("more_body", False)
@@ -62,6 +64,16 @@ class Bodies:
         self.held += size
         if size and self.held > MAX_HELD_BYTES:
             raise overloaded()
+
+
+async def _next_piece(receive: Receive) -> Message:
+    """A machine that dies mid-upload closes nothing, and would hold its room for good."""
+    try:
+        async with asyncio.timeout(SILENT_SECONDS):
+            return await receive()
+    except TimeoutError:
+        detail = f"Nothing more of the body came for {SILENT_SECONDS} seconds."
+        raise Stalled(detail, "body", "Send the same request again.") from None
 
 
 def _check_size(size: int, is_file: bool) -> None:
