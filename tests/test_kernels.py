@@ -104,7 +104,7 @@ def test_losses_that_need_no_scaling_give_the_same_weights(tasks, samples, roles
 def test_a_runs_summary(dtype, tasks, samples):
     log = learner_log(1, 1, 1, tasks, samples, dtype)
     (t,), (s,), (drawn,) = log["task_mask"], log["sample_mask"], log["losses"].astype(float)
-    masks = pack_masks(t[None], s[None, None, None], samples)
+    masks = pack_masks(t[None], s[None, None, None])
     (record,) = to_records(Log(to_roles(log["losses"], masks), masks, ["0"], ["0"]))
     (summary,) = np.frombuffer(record.summary, SUMMARY)
 

@@ -28,10 +28,11 @@ class Log:
     config: dict[str, Any] | None = None
 
 
-def pack_masks(task_mask: Bits, sample_mask: Bits, samples: int) -> Bits:
+def pack_masks(task_mask: Bits, sample_mask: Bits) -> Bits:
     """`Log.masks` from [K, n] and [K, n or 1, 2 or 1, m]."""
     first, last = sample_mask[:, :, 0], sample_mask[:, :, -1]
-    return np.bitwise_or(task_mask[:, :, None] * 2, first | (first ^ last) * 4, order="C")
+    masks: Bits = np.bitwise_or(task_mask[:, :, None] * 2, first | (first ^ last) * 4, order="C")
+    return masks
 
 
 def unpack_masks(masks: Bits) -> tuple[Bits, Bits]:

@@ -48,7 +48,7 @@ def validate(fields: read.Fields, query: Mapping[str, Any]) -> Log:
         detail = f"A single run with only {bits} mask bits cannot be told from others by its masks."
         raise Invalid(detail, "run", "Give its id as run, in the file or as ?run=.")
 
-    masks = pack_masks(task_mask, sample_mask, samples)
+    masks = pack_masks(task_mask, sample_mask)
     arrays = arrays if run_axis else [x[None] for x in arrays]
     return Log(
         losses=np.stack(arrays, axis=1) if len(arrays) == 2 else to_roles(arrays[0], masks),
