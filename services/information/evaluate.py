@@ -25,7 +25,7 @@ Floats = NDArray[np.float64]
 Counts = NDArray[Any]
 
 TILE = 128  # groups whose values the kernel holds at once
-NUMPY_TILE_COUNTS = 2**18
+NUMPY_TILE_COUNTS = 2**19
 VALUES = len(QUANTITIES)
 
 
