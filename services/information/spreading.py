@@ -12,7 +12,7 @@ from services.information.jit import frozen, inner, inner_sum, loop
 from services.information.lanes import prefetch
 from services.information.tables import LANES, TILE, Table, TableShape
 
-RUNS_PER_CALL = 16  # a tuple's length is part of a kernel's type, so it is fixed
+RUNS_PER_CALL = 32  # a tuple's length is part of a kernel's type, so it is fixed
 CLIPPED, FRACTIONAL = 4, 5  # columns of a run's sums, after one for each role
 RUN_SUMS = 6
 AHEAD = 64  # cells between those that are spread in place and those that are fetched
