@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from services.analysis import information_map
+from services.analysis import information_map, tally
 from tests.support.api import problem
 from tests.support.logs import learner_log, pair_log, role
 
@@ -34,6 +34,18 @@ def test_each_supersample_has_its_own_cells(api):
         np.testing.assert_allclose(found["per_sample"], expected.mean(axis=0), atol=1e-10)
         top = [leak["information"] for leak in found["top"]]
         np.testing.assert_allclose(top, np.sort(expected, axis=None)[:-11:-1])
+
+
+@pytest.mark.parametrize(("dtype", "levels"), [("u1", 2), ("f4", 2), ("f4", 3)])
+@pytest.mark.parametrize(("tasks", "samples"), [(3, 5), (7, 9)])
+def test_cells_keep_their_places_when_runs_are_counted_in_several_jobs(
+    shared_api, monkeypatch, tasks, samples, dtype, levels
+):
+    log = learner_log(0, 1, 20, tasks, samples, dtype)
+    expected = shared_api.get(path(shared_api.report(log, levels=levels)))["cells"]
+    monkeypatch.setattr(tally, "SMALL_JOB", 1)
+    found = shared_api.get(path(shared_api.report(log, levels=levels)))["cells"]
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-12)
 
 
 @pytest.mark.parametrize("term", ["difference", "pair", "sides", "quad"])

@@ -61,7 +61,7 @@ def products_of_roundings(losses, masks, shape):
 
 
 @pytest.mark.parametrize(("levels", "roles"), [(2, 4), (2, 2), (4, 4), (6, 4), (5, 2)])
-@pytest.mark.parametrize(("runs", "cells"), [(1, 1), (19, 531)])
+@pytest.mark.parametrize(("runs", "cells"), [(1, 1), (35, 531)])
 def test_weights_are_products_of_the_roundings(levels, roles, runs, cells):
     shape, rng = TableShape(levels, roles), np.random.default_rng(cells)
     losses = rng.uniform(-2, 4, (runs, roles, cells))

@@ -175,4 +175,9 @@ class Tally:
                 total += result.blocks
             if last:
                 table, total = Table(total, result.groups), None
-                yield Block(group, self._reduce(pooled(table) if job.pool else table))
+                yield from (Block(group, x) for x in self._reduced(table, job.pool))
+
+    def _reduced(self, table: Table, pool: bool) -> Iterable[Array]:
+        if pool or self._started:
+            return [self._reduce(pooled(table) if pool else table)]
+        return self._executor.map(self._reduce, table.halves())  # or a core would now be idle

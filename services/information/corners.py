@@ -44,7 +44,7 @@ def add_corners(
 ) -> None:
     """Add the losses at NOW, which are in [0, 1], while those at LATER are fetched.
 
-    `now` and `later` are arrays of their dtypes. Both fill whole blocks of `LANES`.
+    `now` and `later` are any numbers of their dtypes. The losses fill whole blocks of `LANES`.
     """
     masks, rows, having = tile
     blocks = -(-cells // LANES)
@@ -116,7 +116,7 @@ def _add_runs(
 
         def place(run: Any, when: int, role: Any) -> Any:
             start = do.add(do.mul(run, whole(8)), do.add(whole(4 * when), role))
-            kind = context.get_data_type((now, later)[when].dtype)
+            kind = context.get_data_type((now, later)[when])
             first = do.gep(do.inttoptr(do.load(do.gep(starts, [start])), kind.as_pointer()), [cell])
             return do.bitcast(first, ir.VectorType(kind, WIDTH).as_pointer())
 

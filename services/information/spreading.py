@@ -47,7 +47,8 @@ def spread_losses(
     """
     sums, weights = np.zeros((len(runs), RUN_SUMS)), table.blocks.reshape(-1, copy=False)
     # A pair log's last two losses stay 0. The padding keeps rows out of each other's cache sets.
-    scaled, tile = np.zeros((RUNS_PER_CALL, 4, TILE + LANES)), Tile.empty(RUNS_PER_CALL)
+    scaled = np.zeros((min(len(runs), RUNS_PER_CALL), 4, TILE + LANES))
+    tile = Tile.empty(len(scaled))
     for start in range(0, len(runs), RUNS_PER_CALL):
         batch = [(frozen(c), frozen(x)) for c, x in runs[start : start + RUNS_PER_CALL]]
         codes, losses = zip(*batch + batch[:1] * (RUNS_PER_CALL - len(batch)), strict=True)
@@ -132,6 +133,7 @@ def _spread_runs(
     sums: Floats,
 ) -> None:
     (roles, cells), runs, masks = losses[0].shape, len(sums), tile.masks
+    stored = losses[0][0, 0]
     for start in range(0, cells, TILE):
         width = min(TILE, cells - start)
         in_place = unchanged and levels == 2 and width % LANES == 0
@@ -151,9 +153,9 @@ def _spread_runs(
             masks[run, width:] = NO_MASK
         columns = table[0 if pool else start * 4 * (levels * side) ** 2 :]
         if in_place:
-            add_corners(tile, runs, roles, width, losses[0], losses[0], columns)
+            add_corners(tile, runs, roles, width, stored, stored, columns)
         elif levels == 2:
-            add_corners(tile, runs, roles, width, scaled, losses[0], columns)
+            add_corners(tile, runs, roles, width, 0.0, stored, columns)
         else:
             for lane in range(width):
                 _spread_any(masks[:runs], scaled, lane, levels, side, columns)

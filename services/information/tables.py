@@ -52,6 +52,14 @@ class Table(NamedTuple):
     def columns(self) -> NDArray[Any]:
         return self.blocks.swapaxes(0, 1).reshape(self.blocks.shape[1], -1)[:, : self.groups]
 
+    def halves(self) -> list["Table"]:
+        """Views of the first groups and of the rest, unless there are too few."""
+        count, _, columns = self.blocks.shape
+        if not (first := self.groups // 2 // LANES * LANES):
+            return [self]
+        at, axis = (first, 2) if count == 1 else (first // columns, 0)
+        return list(map(Table, np.split(self.blocks, [at], axis), [first, self.groups - first]))
+
     def total(self) -> NDArray[np.float64]:
         """[rows, 1]"""
         return np.asarray(self.blocks.sum(axis=(0, 2), dtype=np.float64))[:, None]
