@@ -18,7 +18,16 @@ from app.middleware.observe import Observe
 from app.middleware.paths import Prefixed
 from app.pages import routes as pages
 from app.problems import errors, handle_errors
-from app.routes import analyses, comparison, experiments, gibbs, gradients, health, trust
+from app.routes import (
+    analyses,
+    calculators,
+    comparison,
+    experiments,
+    gibbs,
+    gradients,
+    health,
+    trust,
+)
 from app.settings import Settings, read_settings
 from app.state import State
 
@@ -47,7 +56,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     )
     app.state.metabound = state
     possible = errors(400, 401, 403, 404, 408, 410, 413, 422, 503)
-    for module in (experiments, analyses, comparison, trust, gibbs, gradients):
+    for module in (experiments, analyses, comparison, trust, gibbs, gradients, calculators):
         app.include_router(module.router, responses=possible)
     app.include_router(health.router)
     app.include_router(pages.router, include_in_schema=False)

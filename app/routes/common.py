@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import IO, Annotated, Any
 from urllib.parse import quote
 
-from fastapi import Path
+from fastapi import Body, Path
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
@@ -19,6 +19,10 @@ ExperimentName = Annotated[
 ]
 StoredId = Annotated[str, Path(alias="id", pattern=r"^[\w-]{1,64}$")]
 BINARY = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+
+
+def examples(**values: dict[str, Any]) -> Any:
+    return Body(openapi_examples={name: {"value": value} for name, value in values.items()})
 
 
 def file_upload(example: dict[str, Any], query: type[BaseModel]) -> dict[str, Any]:

@@ -1,13 +1,12 @@
-"""Gibbs predictions and simulations, and bounds from values that the user supplies."""
+"""Gibbs predictions and simulations."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
-from fastapi import APIRouter, Body, Query
+from fastapi import APIRouter, Query
 
 from app.problems import errors
-from app.routes.common import StoredId
+from app.routes.common import StoredId, examples
 from app.state import Server
-from models.calculators import Calculation, CalculatorInput
 from models.gibbs import (
     BoundsAnswer,
     BoundsRequest,
@@ -19,7 +18,6 @@ from models.gibbs import (
     Simulation,
     SimulationRequest,
 )
-from services.calculators import calculate
 from services.gibbs.declared import declared_gibbs
 from services.gibbs.free_bounds import bounds_alone
 from services.gibbs.predict import predict
@@ -42,11 +40,6 @@ FINITE = {
 }
 SWEEP = {"sweep": {"over": "tasks", "values": [1, 2, 4, 8]}}
 
-
-def examples(**values: dict[str, Any]) -> Any:
-    return Body(openapi_examples={name: {"value": value} for name, value in values.items()})
-
-
 GAUSSIAN_BODY = examples(
     risks=GAUSSIAN,
     curve=GAUSSIAN | SWEEP,
@@ -57,10 +50,6 @@ BOUNDS_BODY = examples(bounded=SIZE, unbounded=SIZE | {"sigma": 2}, curve=SIZE |
 SIMULATION_BODY = examples(
     finite={"experiment": "finite-gibbs", "finite": FINITE},
     gaussian={"experiment": "gaussian-gibbs", "gaussian": GAUSSIAN},
-)
-CALCULATOR_BODY = examples(
-    masks={"cell_information": 0.02, "train_risk": 0.05},
-    data={"data_information": 12, "tasks": 50, "samples": 20},
 )
 
 
@@ -105,9 +94,3 @@ def analyse_as_gibbs(
 ) -> DeclaredGibbs:
     """The information and bounds that follow if the learner is meta Gibbs at this gamma."""
     return declared_gibbs(server.database, analysis_id, query)
-
-
-@router.post("/calculators")
-def calculate_bounds(given: Annotated[CalculatorInput, CALCULATOR_BODY]) -> Calculation:
-    """Bounds from information about the weights, which cannot be read from a loss log."""
-    return calculate(given)
