@@ -2,13 +2,14 @@
 
 import numpy as np
 
+from services.arrays import Array
 from services.convergence import margins
 from services.information.bounds import close_bounds
 from services.information.counting import count_codes
 from services.information.evaluate import group_values
 from services.information.spreading import Scale, spread_losses
 from services.information.tables import TableShape, empty_table
-from services.logs.log import Array, Log
+from services.logs.log import Log
 from services.logs.records import to_records
 from services.logs.sides import to_roles, to_sides
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from models.analyses import Report
 from models.trust import Limit
+from services.arrays import Array
 from services.information.scope import ENOUGH
-from services.logs.log import Array
 
 JUDGED = ("ld_sqrt", "fast_rate")  # one of each family; they apply wherever any bound does
 SETTLED = 0.1  # an error below this share of a bound changes no conclusion

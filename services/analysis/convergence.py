@@ -8,9 +8,10 @@ from models.trust import Convergence, CurvePoint, Limit
 from services.analysis import advice
 from services.analysis.subsample import read_sample
 from services.analysis.tally import Counter
+from services.arrays import Floats
 from services.backend import Backend
 from services.convergence.limit import Estimate, limit_of
-from services.convergence.panels import Floats, Sample
+from services.convergence.panels import Sample
 from services.convergence.resampling import curve, noise_floor, share_of
 from services.information.bounds import BOUNDS
 from services.storage.analyses import find_result, get_report, runs_of, store_result

@@ -8,12 +8,12 @@ from models.analyses import Report
 from models.common import UNIT_RANGE
 from models.trust import InformationMap, InformationQuery, Leak
 from services.analysis.tally import Counter, Tally
+from services.arrays import Array
 from services.backend import Backend
 from services.errors import Invalid, listed, shown
 from services.information.bounds import INFORMATION, QUANTITIES
 from services.information.evaluate import group_values
 from services.information.tables import Table, TableShape
-from services.logs.log import Array
 from services.storage.analyses import get_report, runs_of
 from services.storage.consistency import on_consistent_runs
 from services.storage.runs import RunSet

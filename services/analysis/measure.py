@@ -7,11 +7,11 @@ import numpy as np
 
 from models.analyses import Options, Scope
 from services.analysis.tally import Counter, Tally
+from services.arrays import Array
 from services.backend import Backend
 from services.information.bounds import QUANTITIES
 from services.information.evaluate import group_values
 from services.information.spreading import CLIPPED, FRACTIONAL, UNCHANGED
-from services.logs.log import Array
 from services.storage.runs import RunSet
 
 

@@ -17,6 +17,7 @@ from services.analysis.uncertainty import (
     unit_values,
     with_gaps,
 )
+from services.arrays import Array
 from services.backend import Backend
 from services.checks.protocol import REPEATED_MASKS, check_protocol
 from services.information.bounds import (
@@ -28,7 +29,6 @@ from services.information.bounds import (
     scaled_variance,
 )
 from services.information.tables import ROLES, TableShape
-from services.logs.log import Array
 from services.storage.analyses import Analysis
 from services.storage.runs import RunSet
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from models.analyses import Report
 from services.analysis.tally import Counter
+from services.arrays import Array
 from services.convergence.panels import Panel, Sample
 from services.information.bounds import scaled_variance
-from services.logs.log import Array
 from services.logs.parts import decode, is_zero_one, part_spans
 from services.storage.database import Database, chunks
 from services.storage.runs import RunSet, read_parts, runs_per_read

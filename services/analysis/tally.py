@@ -10,10 +10,10 @@ import numpy as np
 
 from models.analyses import Scope
 from models.common import UNIT_RANGE
+from services.arrays import Array
 from services.information.counting import count_codes
 from services.information.spreading import RUN_SUMS, RUNS_PER_CALL, Scale, spread_losses
 from services.information.tables import Table, TableShape, empty_table, pooled
-from services.logs.log import Array
 from services.logs.parts import Encoding, decode, part_spans
 from services.storage.database import Database, chunks
 from services.storage.runs import RunSet, read_joined_bits, read_parts, runs_per_read

@@ -4,9 +4,9 @@ import numpy as np
 
 from models.analyses import Interval, Uncertainty, Units
 from models.common import GAPS
+from services.arrays import Array
 from services.information.tables import MASKS, ROLES
 from services.keys import digest
-from services.logs.log import Array
 from services.statistics.intervals import half_width, is_constant, rare_error_lean, variance_of_mean
 from services.storage.runs import RunSet
 

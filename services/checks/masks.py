@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from services.arrays import Array
 from services.checks.significance import FALSE_ALARM, p_unfair
-from services.logs.log import Array
 from services.logs.summary import HEAD_BITS
 
 FRESH_COINS = "Draw every coin afresh for each run, from (seed, supersample, run)."

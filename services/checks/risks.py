@@ -2,8 +2,8 @@
 
 import math
 
+from services.arrays import Array
 from services.checks.significance import FALSE_ALARM, p_above_zero
-from services.logs.log import Array
 
 SMALL_GAP = 0.1  # in deviations of the loss
 SMALL_TASK_GAP = 0.1  # as a share of the seen-task gap

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from scipy import special
 
+from services.arrays import Array
 from services.checks.significance import FALSE_ALARM, p_above_zero
-from services.logs.log import Array
 
 SMALL_CORRELATION = 0.02
 SOME_CORRELATION = 0.001  # the p-value below which runs clearly share data

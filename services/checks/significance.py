@@ -4,7 +4,7 @@ import math
 
 from scipy import special
 
-from services.logs.log import Array
+from services.arrays import Array
 
 # Of each test. There are under 20, so a correct log gets a warning less than 0.4% of the time.
 FALSE_ALARM = 2e-4

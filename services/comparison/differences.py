@@ -6,8 +6,8 @@ import numpy as np
 
 from models.analyses import Report, Units
 from models.comparison import Difference, Estimate
+from services.arrays import Array
 from services.comparison.fairness import setting
-from services.logs.log import Array
 from services.statistics.intervals import half_width, is_constant, variance_of_mean
 from services.storage.analyses import get_units
 from services.storage.database import Database

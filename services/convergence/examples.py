@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from services.convergence.panels import Floats, Panel, Sample
+from services.arrays import Array, Floats
+from services.convergence.panels import Panel, Sample
 from services.information.tables import MASKS, TableShape
-from services.logs.log import Array
 
 # Under the mask 2 t + s, the example in each role is the mask xor this.
 FLIPS = (0, 3, 1, 2)

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from services.arrays import Floats
 from services.convergence.examples import exact_table, examples_of, replicate
 from services.convergence.margins import DRAWS, draw_risks
-from services.convergence.panels import Floats, Sample
+from services.convergence.panels import Sample
 from services.convergence.resampling import repeats, run_variance
 from services.statistics.intervals import half_width
 

@@ -22,9 +22,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from services.arrays import Floats
 from services.information.jit import inner, loop
-
-Floats = NDArray[np.float64]
 
 COMPONENTS = 2  # one misses a learner that memorises some examples; a third gained nothing
 WARM_UP = 80

@@ -6,17 +6,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from services.arrays import Array, Bits, Floats
 from services.information.bounds import BOUNDS, close_bounds
 from services.information.counting import count_codes, to_codes
 from services.information.evaluate import group_values
 from services.information.spreading import UNCHANGED, spread_losses
 from services.information.tables import Table, TableShape, empty_table, pooled
-from services.logs.log import Array, Bits
 from services.logs.sides import to_roles, to_sides
-
-Floats = NDArray[np.float64]
 
 
 class Panel(NamedTuple):

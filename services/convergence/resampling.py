@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from services.convergence.panels import Floats, Sample
-from services.logs.log import Array
+from services.arrays import Array, Floats
+from services.convergence.panels import Sample
 
 FOLDS = 16
 MOST_REPEATS = 8

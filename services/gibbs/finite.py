@@ -10,10 +10,10 @@ import numpy as np
 from scipy.special import softmax, xlogy
 
 from models.gibbs import FiniteModel, Setting
+from services.arrays import Array
 from services.errors import Invalid, TooLarge
 from services.gibbs import multisets
 from services.gibbs.identities import Exact
-from services.logs.log import Array
 
 MAX_TABLE = 5_000_000  # numbers held about one task
 MAX_WORK = 100_000_000

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from models.gibbs import Setting
+from services.arrays import Array
 from services.gibbs import multisets
 from services.gibbs.finite import AT_ONCE, Solution, Tables, log_sum
 from services.gibbs.identities import ADAPTATION, GIVEN_TASKS, JOINT, META
-from services.logs.log import Array
 
 BUDGETS = {"quick": 4e7, "thorough": 1e9}  # for each term
 STEP_OVERHEAD = 5000  # what one pass costs however small its arrays

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.random import Generator
 
 from models.gibbs import GaussianModel, Setting
+from services.arrays import Array
 from services.gibbs.finite import Tables, log_sum
 from services.gibbs.gaussian import is_proper
-from services.logs.log import Array
 
 Index = tuple[Array, Array]
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-from services.logs.log import Array
+from services.arrays import Array
 
 
 def how_many(size: int, letters: float) -> float:

@@ -7,6 +7,7 @@ import numpy as np
 
 from models.common import UNIT_RANGE, Caution
 from models.gradients import GradientBound, GradientPoint, GradientQuery, Update
+from services.arrays import Array
 from services.errors import Invalid, listed, shown
 from services.gradients.log import Form
 from services.gradients.terms import (
@@ -17,7 +18,6 @@ from services.gradients.terms import (
     terms_of,
 )
 from services.information.bounds import WEN
-from services.logs.log import Array
 from services.storage.consistency import on_consistent_runs
 from services.storage.database import Database
 from services.storage.gradients import Series, read_steps, stored_series

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from models.gradients import Summary, Update
-from services.logs.log import Array
+from services.arrays import Array
 
 RATE, NOISE, VALUES = 0, 1, slice(2, None)
 BLOCK_NUMBERS = 2**17  # stored and read at a time

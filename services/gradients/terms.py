@@ -5,8 +5,8 @@ from typing import NamedTuple, get_args
 import numpy as np
 
 from models.gradients import Summary
+from services.arrays import Array
 from services.gradients.log import NOISE, RATE, VALUES, Form
-from services.logs.log import Array
 
 COARSEST_FIRST: tuple[Summary, ...] = get_args(Summary)
 SINGULAR = 1e-6  # an eigenvalue below this share of the largest may be float32's rounding of 0

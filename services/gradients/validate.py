@@ -7,12 +7,12 @@ from typing import Any, cast, get_args
 import numpy as np
 
 from models.gradients import MAX_STEPS, Summary, Update
+from services.arrays import Array
 from services.errors import Invalid, TooLarge, at, listed, shown
 from services.gradients.log import NOISE, RATE, VALUES, Form, GradientLog, Stretch
 from services.gradients.terms import sample_trace, signal_to_noise
 from services.logs import fields as read
 from services.logs.limits import MAX_CELLS, SPLIT_IT, check_decoded, check_size
-from services.logs.log import Array
 
 # Each summary's shape for one run.
 LAYOUTS = {

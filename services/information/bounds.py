@@ -11,13 +11,12 @@ from enum import Enum
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from services.arrays import Floats
 from services.information.inversions import fast_rate, js_gap, kl_gap
 from services.information.tables import MAX_QUAD_LEVELS, ROLES, TableShape
 from services.information.terms import Terms
 
-Floats = NDArray[np.float64]
 Values = dict[str, Floats]
 
 

@@ -15,6 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from services.arrays import Floats
 from services.information.counting import Codes
 from services.information.jit import inner
 from services.information.lanes import FLOATS, INDEX, WIDTH, Code, fetch, vector_at
@@ -40,7 +41,7 @@ class Tile(NamedTuple):
 
 @inner
 def add_corners(
-    tile: Tile, runs: int, roles: int, cells: int, now: Any, later: Any, table: NDArray[np.float64]
+    tile: Tile, runs: int, roles: int, cells: int, now: Any, later: Any, table: Floats
 ) -> None:
     """Add the losses at NOW, which are in [0, 1], while those at LATER are fetched.
 

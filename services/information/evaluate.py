@@ -15,13 +15,13 @@ from numba.core.cgutils import unpack_tuple
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from services.arrays import Floats
 from services.information.bounds import QUANTITIES, per_group
 from services.information.jit import kernel, loop
 from services.information.lanes import WIDTH, Code, Lanes, transposed, vector_at
 from services.information.tables import LANES, Table, TableShape
 from services.information.terms import group_terms
 
-Floats = NDArray[np.float64]
 Counts = NDArray[Any]
 
 TILE = 128  # groups whose values the kernel holds at once

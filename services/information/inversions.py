@@ -9,11 +9,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from services.arrays import Floats
 from services.information.jit import kernel
 
-Floats = NDArray[np.float64]
 HALVINGS = 60
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from services.arrays import Floats
 from services.information.corners import LATER, NO_MASK, NOW, Tile, add_corners
 from services.information.counting import Codes
 from services.information.jit import frozen, inner, inner_sum, loop
@@ -17,7 +18,6 @@ CLIPPED, FRACTIONAL = 4, 5  # columns of a run's sums, after one for each role
 RUN_SUMS = 6
 AHEAD = 64  # cells between those that are spread in place and those that are fetched
 
-Floats = NDArray[np.float64]
 Losses = NDArray[np.floating[Any]]
 
 

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from services.arrays import Floats
+
 ROLES = ("train", "test", "seen_task_test", "unseen_task_train")
 MASKS = 4  # the values of 2 t + s
 MAX_QUAD_LEVELS = 4
@@ -60,7 +62,7 @@ class Table(NamedTuple):
         at, axis = (first, 2) if count == 1 else (first // columns, 0)
         return list(map(Table, np.split(self.blocks, [at], axis), [first, self.groups - first]))
 
-    def total(self) -> NDArray[np.float64]:
+    def total(self) -> Floats:
         """[rows, 1]"""
         return np.asarray(self.blocks.sum(axis=(0, 2), dtype=np.float64))[:, None]
 

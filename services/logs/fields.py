@@ -11,10 +11,10 @@ import numpy as np
 
 from models.analyses import MAX_LOSS
 from models.common import MAX_STEP, checked_label
+from services.arrays import Array, Bits
 from services.errors import Invalid, TooLarge, at, listed, shown
 from services.logs.json_object import read_object
 from services.logs.limits import MAX_CONFIG_BYTES, MAX_CONFIG_DEPTH, MAX_RUNS
-from services.logs.log import Array, Bits
 from services.logs.npz import read_npz
 
 Fields = dict[str, Any]

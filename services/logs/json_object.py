@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import simdjson
 
+from services.arrays import Array
 from services.errors import Invalid, shown
 from services.logs.limits import MAX_FIELDS, check_decoded
-from services.logs.log import Array
 
 MAX_AXES = 8
 SMALL_ARRAY = 4096  # characters, which `json` reads as fast

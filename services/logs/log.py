@@ -4,10 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
-Bits = NDArray[Any]  # uint8, which NumPy's annotations lose under bit operations
+from services.arrays import Array, Bits
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.lib import format as npy
 from zlib_ng import zlib_ng
 
+from services.arrays import Array
 from services.errors import Invalid, shown
 from services.logs.limits import MAX_FIELDS, check_decoded
-from services.logs.log import Array
 
 MAX_HEADER_BYTES = 10_000
 SAVE_AGAIN = "Save it again with numpy.savez or numpy.savez_compressed."

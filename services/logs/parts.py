@@ -13,8 +13,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from services.arrays import Array, Bits
 from services.information.counting import to_codes
-from services.logs.log import Array, Bits
 
 PART_CELLS = 2**15
 NEVER_ZERO = np.uint8(128)

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from xxhash import xxh3_128
 
+from services.arrays import Array, Bits
 from services.information.jit import frozen
-from services.logs.log import Array, Bits, Log
+from services.logs.log import Log
 from services.logs.parts import Encoding, decode, encode, encoding_of, narrowed
 from services.logs.summary import SUMMARY, summarise
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from services.arrays import Array, Bits
 from services.information.jit import frozen, inner, loop
-from services.logs.log import Array, Bits
 
 TRAIN, TEST, SEEN_TASK_TEST, UNSEEN_TASK_TRAIN = range(4)
 

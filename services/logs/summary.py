@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from services.arrays import Array, Bits
 from services.information.jit import frozen, inner, inner_sum, loop
-from services.logs.log import Array, Bits
 from services.logs.sides import TEST, TRAIN, UNSEEN_TASK_TRAIN, is_second, roles_on
 
 HEAD_BITS = 64

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from services.arrays import Array, Bits
 from services.errors import Invalid
 from services.logs import fields as read
 from services.logs.limits import MAX_DECODED_BYTES, check_decoded, check_size
-from services.logs.log import Array, Bits, Log, pack_masks
+from services.logs.log import Log, pack_masks
 from services.logs.parts import is_zero_one
 from services.logs.sides import to_roles
 

@@ -14,10 +14,10 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import special
 
-Floats = NDArray[np.float64]
+from services.arrays import Floats
+
 MOST_FOR_PRODUCTS = 2048  # they take quadratic time
 HALVINGS = 60
 

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-Floats = NDArray[np.float64]
+from services.arrays import Floats
+
 CONFIDENCE = 0.95
 NORMAL_QUANTILE = float(special.ndtri((1 + CONFIDENCE) / 2))
 

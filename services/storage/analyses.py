@@ -8,8 +8,8 @@ from sqlalchemy import Connection, bindparam, exc, func, select
 from models.analyses import AnalysisEntry, AnalysisPage, Report, Units
 from models.common import Caution, Paging
 from models.tables import analyses, analysis_results, experiments
+from services.arrays import Array
 from services.errors import Gone, NotFound, shown
-from services.logs.log import Array
 from services.logs.records import DIGEST_BYTES
 from services.storage.database import Database, insert_if_absent
 from services.storage.experiments import find

@@ -12,9 +12,9 @@ from models.experiments import RunId, UploadResult
 from models.gradients import GradientRun, GradientRunPage
 from models.tables import gradient_blocks as blocks
 from models.tables import gradient_series as series
+from services.arrays import Array
 from services.errors import Conflict, Invalid, NotFound, shown
 from services.gradients.log import Form, GradientLog, Stretch
-from services.logs.log import Array
 from services.storage.database import Database, chunks
 from services.storage.experiments import ExperimentRow, claim, find
 from services.storage.runs import RunsChanged, delete_run, no_such_run

@@ -11,9 +11,9 @@ from sqlalchemy import Connection, Table, bindparam, delete, func, select, updat
 from models.common import Paging
 from models.experiments import RunId, RunPage, SeriesQuery
 from models.tables import experiments, gradient_series, loss_parts, losses, runs
+from services.arrays import Array, Bits
 from services.errors import Invalid, NotFound, listed, shown
 from services.information.tables import ROLES
-from services.logs.log import Array, Bits
 from services.logs.parts import part_spans
 from services.logs.records import from_parts
 from services.logs.summary import SUMMARY

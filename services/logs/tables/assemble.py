@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from services.arrays import Array
 from services.errors import Invalid, shown
 from services.logs.limits import MAX_RUNS, check_size
-from services.logs.log import Array, Log
+from services.logs.log import Log
 from services.logs.tables.header import LOSS_COLUMNS, Table
 from services.logs.tables.values import Labels, as_id, as_step, coins, distinct, labels, losses
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from services.arrays import Array
 from services.errors import Invalid, listed, shown
 from services.information.tables import ROLES
 from services.logs.limits import check_decoded
-from services.logs.log import Array
 
 LOSS_COLUMNS = tuple(f"{role}_loss" for role in ROLES)
 REQUIRED = ("task", "sample", "sample_mask", *LOSS_COLUMNS[:2])

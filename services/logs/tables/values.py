@@ -10,10 +10,10 @@ from pyarrow import compute
 
 from models.analyses import MAX_LOSS
 from models.common import MAX_STEP
+from services.arrays import Array, Bits
 from services.errors import Invalid
 from services.logs import fields
 from services.logs.limits import MAX_CELLS
-from services.logs.log import Array, Bits
 from services.logs.tables.header import Table
 from services.logs.validate import DIVERGED
 
