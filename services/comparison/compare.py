@@ -36,8 +36,7 @@ def compare(backend: Backend, query: ComparisonQuery) -> Comparison:
         )
     reports = [get_report(database, analysis_id) for analysis_id in query.analysis]
     reports = list({r.id: r for r in reports + _analysed(backend, query)}.values())
-    with database.read() as connection:
-        tags = tags_by_name(connection, {report.experiment for report in reports})
+    tags = tags_by_name(database, {report.experiment for report in reports})
     # Only JSON holds the differences, and only it and CSV the limits.
     with_differences, with_limits = query.format == "json", query.format in ("json", "csv")
     estimate = query.limits == "all" or (query.limits == "auto" and len(reports) <= FEW_ROWS)

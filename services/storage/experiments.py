@@ -19,7 +19,7 @@ from models.tables import experiments, losses, runs, tags
 from services.errors import Conflict, Invalid, NotFound, shown
 from services.storage.database import Database, insert_if_absent
 from services.storage.prepared import Prepared
-from services.storage.tags import tags_by_name
+from services.storage.tags import tags_by_id
 
 LAYOUT_NAMES = {4: "full", 2: "pair", None: None}
 _SERIES = (
@@ -46,7 +46,8 @@ class ExperimentRow(NamedTuple):
 _BY_NAME = select(*experiments.c[ExperimentRow._fields]).filter_by(name=bindparam("name"))
 _FIND, _LOCK = Prepared(_BY_NAME), Prepared(_BY_NAME.with_for_update())
 _DESCRIBED = select(
-    *experiments.c["name", "tasks", "samples", "roles", "config", "plan", "runs", "created_at"]
+    experiments.c.id,
+    *experiments.c["name", "tasks", "samples", "roles", "config", "plan", "runs", "created_at"],
 )
 
 
@@ -99,9 +100,11 @@ def series(connection: Connection, experiment: ExperimentRow) -> list[Series]:
     return [Series(loss=loss, step=step, runs=count) for loss, step, count in rows]
 
 
-def _described(connection: Connection, rows: Sequence[Sequence[Any]]) -> list[dict[str, Any]]:
+def _described(
+    database: Database, connection: Connection, rows: Sequence[Sequence[Any]]
+) -> list[dict[str, Any]]:
     """The fields of each `Experiment`."""
-    tags_of = tags_by_name(connection, [row[0] for row in rows])
+    tags_of = tags_by_id(database, connection, [row[0] for row in rows])
     return [
         {
             "name": name,
@@ -109,12 +112,12 @@ def _described(connection: Connection, rows: Sequence[Sequence[Any]]) -> list[di
             "samples": samples,
             "layout": LAYOUT_NAMES[roles],
             "runs": count,
-            "tags": tags_of[name],
+            "tags": tags_of[key],
             "config": from_json(config),
             "plan": plan and from_json(plan),
             "created_at": created_at,
         }
-        for name, tasks, samples, roles, config, plan, count, created_at in rows
+        for key, name, tasks, samples, roles, config, plan, count, created_at in rows
     ]
 
 
@@ -124,7 +127,7 @@ def get_experiment(database: Database, name: str) -> ExperimentDetail:
         own = connection.execute(_DESCRIBED.filter_by(id=row.id)).all()
         distinct = select(func.count(runs.c.supersample.distinct()))
         return ExperimentDetail(
-            **_described(connection, own)[0],
+            **_described(database, connection, own)[0],
             supersamples=connection.execute(
                 distinct.where(runs.c.experiment_id == row.id)
             ).scalar_one(),
@@ -147,7 +150,7 @@ def list_experiments(database: Database, query: ExperimentQuery) -> ExperimentPa
     total = select(func.count()).select_from(experiments).where(*conditions)
     with database.read() as connection:
         rows = connection.execute(page.limit(query.limit).offset(query.offset)).all()
-        found = {"items": _described(connection, rows), "total": connection.scalar(total)}
+        found = {"items": _described(database, connection, rows), "total": connection.scalar(total)}
     return ExperimentPage.model_validate(found)
 
 
