@@ -77,10 +77,11 @@ def test_a_retraction_leaves_nothing_of_the_run(api):
 
 
 @pytest.mark.parametrize(
-    ("reader", "dtype"), [("read_joined_bits", np.uint8), ("read_parts", np.float32)]
+    ("reader", "dtype", "tasks"),
+    [("read_joined_bits", "u1", 8), ("read_parts", "f4", 8), ("read_parts", "f4", 1000)],
 )
-def test_an_analysis_that_races_a_retraction_starts_again(api, monkeypatch, reader, dtype):
-    log = learner_log(dtype=dtype)
+def test_an_analysis_that_races_a_retraction_starts_again(api, monkeypatch, reader, dtype, tasks):
+    log = learner_log(tasks=tasks, dtype=dtype)
     api.upload("a", log)
     read = getattr(tally, reader)
 

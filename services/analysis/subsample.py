@@ -7,7 +7,7 @@ from services.analysis.tally import Counter
 from services.arrays import Array
 from services.convergence.panels import Panel, Sample
 from services.information.bounds import scaled_variance
-from services.logs.parts import decode, is_zero_one, part_spans
+from services.logs.parts import cell_bytes, decode, is_zero_one, part_spans
 from services.storage.database import Database, chunks
 from services.storage.runs import RunSet, read_parts, runs_per_read
 
@@ -91,8 +91,11 @@ def _read(
     first = 0
     for part, (size, own) in cells.items():
         columns = slice(first, first := first + len(own))
-        for places in chunks(range(len(ids)), runs_per_read(size, roles, int(encodings.max()))):
-            stored = read_parts(database, runs.experiment.id, ids[places].tolist(), part)
+        part_bytes = size * cell_bytes(roles, int(encodings.max()))
+        for places in chunks(range(len(ids)), runs_per_read(part_bytes)):
+            stored = read_parts(
+                database, runs.experiment.id, ids[places].tolist(), part, part_bytes
+            )
             if counter.whole_counts:
                 # Codes alone are a valid part of 0/1 losses, so many runs decode as one.
                 codes = np.frombuffer(b"".join(stored), np.uint8).reshape(-1, size)[:, own]

@@ -14,7 +14,7 @@ from services.arrays import Array
 from services.information.counting import count_codes
 from services.information.spreading import RUN_SUMS, RUNS_PER_CALL, Scale, spread_losses
 from services.information.tables import Table, TableShape, empty_table, pooled
-from services.logs.parts import Encoding, decode, part_spans
+from services.logs.parts import Encoding, cell_bytes, decode, part_spans
 from services.storage.database import Database, chunks
 from services.storage.runs import RunSet, read_joined_bits, read_parts, runs_per_read
 
@@ -62,6 +62,9 @@ class Job:
     pool: bool
     reduce: Reduce | None  # given where the job has all the runs of its groups
 
+    def part_bytes(self, encoding: int) -> int:
+        return self.part_cells * cell_bytes(self.counter.shape.roles, encoding)
+
 
 class Block(NamedTuple):
     """What `reduce` made of the table of some neighbouring groups."""
@@ -81,7 +84,7 @@ def run_job(job: Job) -> tuple[Any, Array | None]:
 
 
 def _count(job: Job, table: Table) -> None:
-    size = runs_per_read(job.part_cells, job.counter.shape.roles, Encoding.BITS)
+    size = runs_per_read(job.part_bytes(Encoding.BITS))
     for ids in chunks(job.ids.tolist(), size):
         joined = read_joined_bits(job.database, job.experiment, ids, job.part)
         codes = np.frombuffer(joined, np.uint8).reshape(len(ids), job.part_cells)
@@ -91,7 +94,7 @@ def _count(job: Job, table: Table) -> None:
 def _spread(job: Job, table: Table) -> Array:
     shape, sums = job.counter.shape, np.zeros((len(job.ids), RUN_SUMS))
     for encoding in sorted(set(job.encodings.tolist())):
-        calls = runs_per_read(job.part_cells, shape.roles, encoding) // RUNS_PER_CALL
+        calls = runs_per_read(job.part_bytes(encoding)) // RUNS_PER_CALL
         size = max(calls, 1) * RUNS_PER_CALL
         for places in chunks(np.flatnonzero(job.encodings == encoding).tolist(), size):
             sums[places] = spread_losses(
@@ -101,7 +104,8 @@ def _spread(job: Job, table: Table) -> Array:
 
 
 def _read(job: Job, places: Sequence[int], encoding: int) -> list[tuple[Array, Array]]:
-    parts = read_parts(job.database, job.experiment, job.ids[places].tolist(), job.part)
+    ids = job.ids[places].tolist()
+    parts = read_parts(job.database, job.experiment, ids, job.part, job.part_bytes(encoding))
     runs = (decode(part, encoding, job.counter.shape.roles) for part in parts)
     dtype = np.float64 if encoding == Encoding.FLOAT64 else np.float32
     return [(codes[job.cells], x[:, job.cells].astype(dtype, copy=False)) for codes, x in runs]

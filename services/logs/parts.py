@@ -34,6 +34,10 @@ def part_spans(cells: int) -> list[tuple[int, int]]:
     return list(pairwise(cells * part // count for part in range(count + 1)))
 
 
+def cell_bytes(roles: int, encoding: int) -> int:
+    return encoding * roles + 1
+
+
 def is_zero_one(losses: Array) -> bool:
     if losses.dtype.kind in "bu":
         return bool(losses.max() <= 1)
@@ -73,7 +77,7 @@ def encode(losses: Array, masks: Bits) -> list[list[bytes]]:
 
 def decode(part: bytes, encoding: int, roles: int) -> tuple[Bits, Array]:
     """A part's codes [cells] and losses [roles, cells]."""
-    cells = len(part) // (encoding * roles + 1)
+    cells = len(part) // cell_bytes(roles, encoding)
     codes = np.frombuffer(part, np.uint8, offset=len(part) - cells)
     if encoding == Encoding.BITS:
         return codes, codes >> np.arange(roles - 1, -1, -1, dtype=np.uint8)[:, None] & 1

@@ -1,4 +1,4 @@
-"""Connections and transactions. All that differs between SQLite and Postgres is in this file."""
+"""Connections and transactions. Only this file tells SQLite from Postgres."""
 
 import sqlite3
 import threading
@@ -22,6 +22,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects import postgresql, sqlite
 
 from services.errors import SetupError, Unavailable
+from services.storage.blobs import read_blobs
 from services.storage.prepared import Prepared, Values, run_sql
 
 WAIT_SECONDS = 30
@@ -157,22 +158,17 @@ class Database:
         # Until it has statistics of an upload, Postgres would scan all that `where` admits.
         return f"FROM unnest(ARRAY[{numbers}]) AS k, LATERAL (SELECT * {rows} = k OFFSET 0) AS r"
 
-    def read_bytes(self, table: str, column: str, key: str, rows: str) -> dict[int, bytes]:
-        """A column of bytes by `key`, of some `rows_among` the table's."""
-        if not self.is_sqlite:
+    def read_bytes(
+        self, table: str, column: str, key: str, rows: str, size: int
+    ) -> dict[int, bytes]:
+        """A column of up to `size` bytes by `key`, of some `rows_among` the table's."""
+        if not self.is_sqlite or size < LARGE_BYTES:
             with self.read() as connection:
                 return dict(run_sql(connection, f"SELECT {key}, {column} {rows}"))
-        # SQLite's blob calls spare a large value one copy, and do not hold the GIL.
-        value = f"CASE WHEN length({column}) < {LARGE_BYTES} THEN {column} END"
         with self.snapshot() as connection:
+            rowids = dict(run_sql(connection, f"SELECT {key}, rowid {rows}"))
             driver: Any = connection.connection.driver_connection
-            found = {}
-            for own, row, data in run_sql(connection, f"SELECT {key}, rowid, {value} {rows}"):
-                if data is None:
-                    with driver.blobopen(table, column, row, readonly=True) as blob:
-                        data = blob.read()
-                found[own] = data
-        return found
+            return read_blobs(driver, table, column, rowids, self.url.database or "")
 
     def read_joined(self, column: str, rows: str) -> tuple[int, bytes]:
         """The number of rows, and their bytes end to end. SQLite joins text, so none may be 0."""

@@ -14,7 +14,7 @@ from models.tables import experiments, gradient_series, loss_parts, losses, runs
 from services.arrays import Array, Bits
 from services.errors import Invalid, NotFound, listed, shown
 from services.information.tables import ROLES
-from services.logs.parts import part_spans
+from services.logs.parts import cell_bytes, part_spans
 from services.logs.records import from_parts
 from services.logs.summary import SUMMARY
 from services.storage.database import Database, chunks
@@ -151,9 +151,12 @@ def _parts_of(database: Database, experiment: int, ids: Sequence[int], part: int
     return database.rows_among("loss_parts", where, "number", ids)
 
 
-def read_parts(database: Database, experiment: int, ids: Sequence[int], part: int) -> list[bytes]:
+def read_parts(
+    database: Database, experiment: int, ids: Sequence[int], part: int, size: int
+) -> list[bytes]:
+    """Each has up to `size` bytes."""
     rows = _parts_of(database, experiment, ids, part)
-    found = database.read_bytes("loss_parts", "data", "number", rows)
+    found = database.read_bytes("loss_parts", "data", "number", rows, size)
     if len(found) < len(ids):
         raise RunsChanged
     return [found[number] for number in ids]
@@ -167,8 +170,8 @@ def read_joined_bits(database: Database, experiment: int, ids: Sequence[int], pa
     return joined
 
 
-def runs_per_read(cells: int, roles: int, encoding: int) -> int:
-    return min(max(READ_BYTES // (cells * (encoding * roles + 1)), 1), READ_RUNS)
+def runs_per_read(size: int) -> int:
+    return min(max(READ_BYTES // size, 1), READ_RUNS)
 
 
 def read_runs(database: Database, chosen: RunSet) -> Iterator[tuple[Array, Bits]]:
@@ -176,9 +179,10 @@ def read_runs(database: Database, chosen: RunSet) -> Iterator[tuple[Array, Bits]
     experiment, encodings = chosen.experiment, chosen.summaries["encoding"].tolist()
     cells = experiment.tasks * experiment.samples
     parts = range(len(part_spans(cells)))
-    for own in chunks(range(len(chosen)), runs_per_read(cells, experiment.roles, max(encodings))):
+    size = cells * cell_bytes(experiment.roles, max(encodings))
+    for own in chunks(range(len(chosen)), runs_per_read(size)):
         ids = chosen.ids[own].tolist()
-        stored = [read_parts(database, experiment.id, ids, part) for part in parts]
+        stored = [read_parts(database, experiment.id, ids, part, size) for part in parts]
         for place, *pieces in zip(own, *stored, strict=True):
             yield from_parts(pieces, encodings[place], experiment.roles, experiment.tasks)
 
