@@ -44,8 +44,7 @@ def information_map(
     runs, supersample = _chosen_runs(runs_of(backend.database, report), report, query)
     counter = Counter.of(runs, report.levels, report.loss_range)
     reduce = partial(_per_cell, counter.shape, report.estimator == "balanced", query.term)
-    executor = backend.executor_for(runs)
-    tally = Tally(backend.database, executor, runs, counter, report.scope, reduce)
+    tally = Tally(backend, runs, counter, report.scope, reduce)
     information, *risks = np.hstack([block.result for block in tally.blocks()])
 
     low, high = report.loss_range or UNIT_RANGE

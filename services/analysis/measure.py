@@ -31,8 +31,7 @@ class Measurement:
         self._counter = Counter.of(runs, options.levels, options.loss_range)
         balanced = options.estimator == "balanced"
         reduce = partial(group_values, shape=self._counter.shape, balanced=balanced, summed=True)
-        executor = backend.executor_for(runs)
-        self._tally = Tally(backend.database, executor, runs, self._counter, scope, reduce)
+        self._tally = Tally(backend, runs, self._counter, scope, reduce)
 
     def result(self) -> Measured:
         runs, conditional = self._runs, self._scope == "conditional"

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor, Future
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 from models.analyses import Scope
 from models.common import UNIT_RANGE
 from services.arrays import Array
+from services.backend import Backend
 from services.information.counting import count_codes
 from services.information.spreading import RUN_SUMS, RUNS_PER_CALL, Scale, spread_losses
 from services.information.tables import Table, TableShape, empty_table, pooled
@@ -143,16 +144,11 @@ class Tally:
     """Starts counting at once, so that the caller can do other work before reading `blocks`."""
 
     def __init__(
-        self,
-        database: Database,
-        executor: Executor,
-        runs: RunSet,
-        counter: Counter,
-        scope: Scope,
-        reduce: Reduce,
+        self, backend: Backend, runs: RunSet, counter: Counter, scope: Scope, reduce: Reduce
     ) -> None:
-        self._executor, self._reduce = executor, reduce
-        self._plan = _plan(database, runs, counter, scope, reduce)
+        self._executor, self._threads = backend.executor_for(runs), backend.threads
+        self._reduce = reduce
+        self._plan = _plan(backend.database, runs, counter, scope, reduce)
         self._started: deque[tuple[int, bool, Job, Future[tuple[Any, Array | None]]]] = deque()
         self.run_sums = np.zeros((len(runs), RUN_SUMS))
         self._start(range(JOBS_AHEAD))
@@ -184,4 +180,4 @@ class Tally:
     def _reduced(self, table: Table, pool: bool) -> Iterable[Array]:
         if pool or self._started:
             return [self._reduce(pooled(table) if pool else table)]
-        return self._executor.map(self._reduce, table.halves())  # or a core would now be idle
+        return self._threads.map(self._reduce, table.halves())  # or a core would now be idle
