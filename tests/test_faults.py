@@ -233,6 +233,7 @@ def test_dask_gives_the_same_report_also_when_a_worker_is_killed(tmp_path, datab
     with in_process(tmp_path, database_url) as api:
         api.upload("a", log)
         expected = [numbers(api.analyse("a", scope=s, levels=3)) for s in ("conditional", "pooled")]
+        summed = numbers(api.analyse("a", scope="unconditional"))
     local = {
         "host": "127.0.0.1",
         "dashboard_address": "127.0.0.1:0",
@@ -246,6 +247,7 @@ def test_dask_gives_the_same_report_also_when_a_worker_is_killed(tmp_path, datab
     ):
         api.upload("b", log)
         assert numbers(api.analyse("b", scope="pooled", levels=3)) == expected[1]
+        assert numbers(api.analyse("b", scope="unconditional")) == summed
         victim = next(iter(dask.run(os.getpid).items()))
         asked = pool.submit(api.analyse, "b", scope="conditional", levels=3)
         wait_until(lambda: dask.processing()[victim[0]])
