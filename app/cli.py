@@ -51,6 +51,7 @@ def serve(host: str, port: int, workers: int, demo: bool) -> None:
         raise SetupError("METABOUND_DASK_ADDRESS is set. Install the server with its dask extra.")
     with server.listen(host, port) as listener:
         with migrated_database() as database:
+            database.prefer_write_ahead_log()
             if demo:
                 load_demo(database)
         click.echo(server.greeting(settings, listener))

@@ -31,7 +31,8 @@ def database_url(request):
 @contextmanager
 def in_process(folder, database_url=None, **settings):
     app = create_app(read_settings(environment(folder, database_url, **settings)))
-    migrate(app.state.metabound.database)
+    migrate(database := app.state.metabound.database)
+    database.prefer_write_ahead_log()
     with TestClient(app, headers=AUTHORIZATION) as http:
         api = Api(http)
         api.state = app.state.metabound

@@ -13,7 +13,7 @@ from services.storage import blobs
 
 @pytest.mark.parametrize("mapped", [False, True])
 def test_values_are_whole_and_current_and_leave_no_map(tmp_path, monkeypatch, mapped):
-    monkeypatch.setattr(blobs, "is_on_a_disk", lambda _: mapped)
+    monkeypatch.setattr(blobs, "is_on_a_local_disk", lambda _: mapped)
     path, rng = str(tmp_path / "values.db"), np.random.default_rng(0)
     with closing(sqlite3.connect(path)) as reader, closing(sqlite3.connect(path)) as writer:
         writer.execute("CREATE TABLE parts (number INTEGER PRIMARY KEY, data BLOB)")
@@ -25,8 +25,3 @@ def test_values_are_whole_and_current_and_leave_no_map(tmp_path, monkeypatch, ma
         with pytest.raises(sqlite3.OperationalError, match="no such rowid"):
             blobs.read_blobs(reader, "parts", "data", {1: 1, 4: 4}, path)
         assert sys.platform != "linux" or path not in Path("/proc/self/maps").read_text()
-
-
-@pytest.mark.parametrize("path", ["/proc/version", "/no/such/file"])
-def test_a_file_with_no_block_device_is_not_mapped(path):
-    assert not blobs.is_on_a_disk(path)

@@ -7,22 +7,25 @@ import random
 import shutil
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import httpx2
 import numpy as np
 import psycopg
+import pytest
 
 from tests.conftest import in_process
 from tests.support.api import Api, numbers, problem
 from tests.support.logs import learner_log, npz, role, take
 from tests.support.needs import THOROUGH, needs
 from tests.support.postgres import PROGRAMS, private_postgres
-from tests.support.server import AUTHORIZATION, POSTGRES_URL, Server, scratch_postgres, wait_until
+from tests.support.server import AUTHORIZATION, Server, wait_until
 
 CAN_MOUNT = sys.platform == "linux" and os.geteuid() == 0 and THOROUGH
 
@@ -56,7 +59,18 @@ def own_api(server):
 
 
 def test_kill_9_under_eight_uploaders_loses_no_acknowledged_run(tmp_path, database_url):
-    server = Server(tmp_path, database_url).start()
+    survives_kills(Server(tmp_path, database_url))
+
+
+@needs(Path("/dev/shm").is_dir(), "/dev/shm")
+def test_kill_9_under_a_rollback_journal(tmp_path):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:  # no disk, like a network's folder
+        survives_kills(Server(tmp_path, f"sqlite:///{folder}/a.db"))
+        assert Path(folder, "a.db-journal").exists()
+
+
+def survives_kills(server):
+    server.start()
     acknowledged, statuses, done, firsts = (
         set(),
         Counter(),
@@ -98,10 +112,14 @@ def test_kill_9_under_eight_uploaders_loses_no_acknowledged_run(tmp_path, databa
 
 
 @contextmanager
-def small_disk(folder):
+def small_disk(folder, kind="tmpfs"):
     """Yields the file that takes up nearly all of it."""
     folder.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=24m,mode=700", "tmpfs", folder], check=True)
+    source = ["-o", "size=24m,mode=700", "tmpfs"]
+    if kind == "ext4":
+        source = ["-o", "loop", image := folder.with_suffix(".img")]
+        subprocess.run(["mkfs.ext4", "-q", "-m", "0", image, "24m"], check=True)
+    subprocess.run(["mount", "-t", kind, *source, folder], check=True)
     try:
         yield folder.joinpath("ballast")
     finally:
@@ -123,10 +141,12 @@ def survives_a_full_disk(server, ballast):
 
 
 @needs(CAN_MOUNT, "root and TEST_THOROUGH, to mount a small disk")
-def test_a_full_disk_under_sqlite(tmp_path):
+@pytest.mark.parametrize(("kind", "journal"), [("ext4", "a.db-wal"), ("tmpfs", "a.db-journal")])
+def test_a_full_disk_under_sqlite(tmp_path, kind, journal):
     url = f"sqlite:///{tmp_path}/disk/a.db"
-    with small_disk(tmp_path / "disk") as ballast, Server(tmp_path, url) as server:
+    with small_disk(tmp_path / "disk", kind) as ballast, Server(tmp_path, url) as server:
         survives_a_full_disk(server, ballast)
+        assert ballast.with_name(journal).exists()
 
 
 @needs(CAN_MOUNT, "root and TEST_THOROUGH, to mount a small disk")
@@ -194,36 +214,32 @@ def test_an_analysis_that_races_changes_is_of_one_set_of_runs(tmp_path, database
             assert report["bounds"] == api.report(take(log, slice(start, start + size)))["bounds"]
 
 
-@needs(POSTGRES_URL, "TEST_POSTGRES_URL")
-def test_200_jobs_through_two_replicas_that_start_together(tmp_path):
-    with scratch_postgres() as url:
-        replicas = [Server(tmp_path / "a", url, ["--workers", "2"]), Server(tmp_path / "b", url)]
+def test_200_jobs_through_two_replicas_that_start_together(tmp_path, database_url):
+    url = database_url or f"sqlite:///{tmp_path}/shared.db"
+    replicas = [Server(tmp_path / "a", url, ["--workers", "2"]), Server(tmp_path / "b", url)]
+    for replica in replicas:
+        replica.launch()
+    try:
+        clients = [own_api(replica.wait()) for replica in replicas]
+
+        def job(number):
+            own = [3 * (number % 150) + k for k in range(3)]  # 50 repeat runs, to the other replica
+            return sum(
+                clients[(number // 150 + k) % 2].upload("a", runs_numbered(k))["added"] for k in own
+            )
+
+        with ThreadPoolExecutor(200) as pool:
+            assert sum(pool.map(job, range(200))) == 450
+        assert stored_runs(clients[0], "a") == set(range(450))
+        with ThreadPoolExecutor(4) as pool:
+            answers = list(pool.map(lambda api: api.ask("a"), clients * 2))
+        assert sorted(answer.status_code for answer in answers) == [200, 200, 200, 201]
+        assert len({answer.content for answer in answers}) == 1
+        counted = 'count{method="POST",route="/v1/experiments/{name}/runs",status="200"} 300.0'
+        assert counted in replicas[0].http.get("/metrics").text  # summed over both workers
+    finally:
         for replica in replicas:
-            replica.launch()
-        try:
-            clients = [own_api(replica.wait()) for replica in replicas]
-
-            def job(number):
-                own = [
-                    3 * (number % 150) + k for k in range(3)
-                ]  # 50 repeat runs, to the other replica
-                return sum(
-                    clients[(number // 150 + k) % 2].upload("a", runs_numbered(k))["added"]
-                    for k in own
-                )
-
-            with ThreadPoolExecutor(200) as pool:
-                assert sum(pool.map(job, range(200))) == 450
-            assert stored_runs(clients[0], "a") == set(range(450))
-            with ThreadPoolExecutor(4) as pool:
-                answers = list(pool.map(lambda api: api.ask("a"), clients * 2))
-            assert sorted(answer.status_code for answer in answers) == [200, 200, 200, 201]
-            assert len({answer.content for answer in answers}) == 1
-            counted = 'count{method="POST",route="/v1/experiments/{name}/runs",status="200"} 300.0'
-            assert counted in replicas[0].http.get("/metrics").text  # summed over both workers
-        finally:
-            for replica in replicas:
-                replica.stop()
+            replica.stop()
 
 
 def test_dask_gives_the_same_report_also_when_a_worker_is_killed(tmp_path, database_url):

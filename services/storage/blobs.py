@@ -1,23 +1,10 @@
 """Reads SQLite's large values with fewer copies than a SELECT, and without the GIL."""
 
-import os
 import sqlite3
-import sys
-from contextlib import suppress
-from functools import cache
-from pathlib import Path
+
+from services.storage.disks import is_on_a_local_disk
 
 MAPPED_BYTES = 2**40  # SQLite lowers it to its own limit, and reads the rest plainly
-
-
-@cache
-def is_on_a_disk(path: str) -> bool:
-    """Whether Linux has the file on a block device, and so not on a network file system."""
-    with suppress(OSError):
-        if sys.platform == "linux":
-            device = Path(path).stat().st_dev
-            return Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}").exists()
-    return False
 
 
 def read_blobs(
@@ -26,7 +13,7 @@ def read_blobs(
     """Under the keys of `rowids`, from the database at `path`."""
     # A memory map spares another copy. A failed read of it ends the process, though, and a
     # network file system fails too easily for that.
-    connection.execute(f"PRAGMA mmap_size = {MAPPED_BYTES * is_on_a_disk(path)}").fetchall()
+    connection.execute(f"PRAGMA mmap_size = {MAPPED_BYTES * is_on_a_local_disk(path)}").fetchall()
     try:
         found = {}
         for key, rowid in rowids.items():

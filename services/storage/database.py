@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -23,6 +23,8 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from services.errors import SetupError, Unavailable
 from services.storage.blobs import read_blobs
+from services.storage.checkpoints import LOG_BYTES, Checkpoints
+from services.storage.disks import is_on_a_local_disk
 from services.storage.prepared import Prepared, Values, run_sql
 
 WAIT_SECONDS = 30
@@ -31,14 +33,12 @@ MIGRATION_LOCK = 0x6D657461626F756E  # any number that other programs are unlike
 Item = TypeVar("Item")
 _OUTAGES = exc.OperationalError, exc.InterfaceError, exc.TimeoutError, sqlite3.OperationalError
 
-# WAL is unsafe on network file systems, which cluster home folders are, and can corrupt before
-# SQLite 3.51.3. A rollback journal is safe in both cases.
 SQLITE_PRAGMAS = (
     "page_size = 16384",
     "cache_size = -512",  # in KiB. Arrays pass through it once, and faster if it is small.
-    "journal_mode = PERSIST",
-    "journal_size_limit = 4194304",
-    "synchronous = FULL",
+    "wal_autocheckpoint = 0",  # see services.storage.checkpoints
+    f"journal_size_limit = {LOG_BYTES}",
+    "synchronous = EXTRA",
     "fullfsync = ON",
     "foreign_keys = ON",
 )
@@ -78,6 +78,10 @@ def _sqlite_engine(url: URL) -> Engine:
     def configure(connection: sqlite3.Connection, _: object) -> None:
         for pragma in SQLITE_PRAGMAS:
             connection.execute(f"PRAGMA {pragma}")
+        if not is_on_a_local_disk(url.database or ""):
+            # A write-ahead log is unsafe on network file systems, which cluster home folders are.
+            # This leaves one, and fails if another process has it open.
+            connection.execute("PRAGMA journal_mode = PERSIST")
 
     return engine
 
@@ -115,13 +119,25 @@ class Database:
         self._turn: AbstractContextManager[object] = (
             threading.Lock() if self.is_sqlite else nullcontext()
         )
+        self._checkpoints = None
+        if self.is_sqlite:
+            self._checkpoints = Checkpoints(url.database or "", self._lock_out_writers, self.read)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A cluster's worker opens its own connections, once."""
         return _shared, (self.url,)
 
     def close(self) -> None:
+        if self._checkpoints:
+            self._checkpoints.stop()
         self.engine.dispose()
+
+    def prefer_write_ahead_log(self) -> None:
+        """It commits with one sync in place of five. The file keeps the choice."""
+        if self.is_sqlite and is_on_a_local_disk(self.url.database or ""):
+            # A file that another process is using keeps its rollback journal, which is as safe.
+            with suppress(Unavailable), self.read() as connection:
+                run_sql(connection, "PRAGMA journal_mode = WAL")
 
     def ping(self) -> None:
         with self.read() as connection:
@@ -139,12 +155,20 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[Connection]:
         """One transaction, which is durable when the block ends."""
+        with self._turn, self.read() as connection:
+            with self._transaction(connection):
+                yield connection
+            if self._checkpoints:
+                self._checkpoints.after_commit()
+
+    @contextmanager
+    def _lock_out_writers(self) -> Iterator[Connection]:
         with self._turn, self.read() as connection, self._transaction(connection):
             yield connection
 
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:
-        """Many statements that see one moment. On SQLite, writers wait meanwhile."""
+        """Many statements that see one moment. Under a rollback journal, writers wait meanwhile."""
         begin = "BEGIN" if self.is_sqlite else "BEGIN ISOLATION LEVEL REPEATABLE READ"
         with self.read() as connection, self._transaction(connection, begin):
             yield connection
