@@ -1,9 +1,9 @@
 """Bounds how much heavy work runs, and how much waits."""
 
+import asyncio
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, TypeVarTuple
-
-from anyio import CapacityLimiter, to_thread
 
 from services.errors import Unavailable
 
@@ -17,7 +17,7 @@ def overloaded() -> Unavailable:
 
 class WorkQueue:
     def __init__(self, at_once: int, waiting: int) -> None:
-        self._limiter = CapacityLimiter(at_once)
+        self._threads = ThreadPoolExecutor(at_once, "work")
         self.room = at_once + waiting
 
     async def run(self, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
@@ -25,6 +25,6 @@ class WorkQueue:
             raise overloaded()
         self.room -= 1
         try:
-            return await to_thread.run_sync(work, *arguments, limiter=self._limiter)
+            return await asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
         finally:
             self.room += 1
