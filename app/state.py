@@ -31,9 +31,9 @@ class State:
         return await to_thread.run_sync(find_holder, self.database, digest)
 
 
-async def _state(request: Request) -> State:
+async def server_of(request: Request) -> State:
     state: State = request.app.state.metabound
     return state
 
 
-Server = Annotated[State, Depends(_state)]
+Server = Annotated[State, Depends(server_of)]

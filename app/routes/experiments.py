@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from app.problems import errors, validated
 from app.routes.common import BINARY, ExperimentName, download, file_upload
-from app.state import Server
+from app.state import Server, server_of
 from models.common import Paging
 from models.experiments import (
     ExperimentDetail,
@@ -39,12 +39,13 @@ ONE_RUN = {
 
 
 @router.post("/{name}/runs", responses=errors(409), openapi_extra=file_upload(ONE_RUN, UploadQuery))
-async def upload_runs(name: ExperimentName, request: Request, server: Server) -> UploadResult:
+async def upload_runs(name: ExperimentName, request: Request) -> UploadResult:
     """Store one run or many, all or nothing, and create the experiment if it is new.
 
     The body is an `.npz` or JSON with `losses` [runs, tasks, 2, samples, 2], `task_mask`,
     `sample_mask` and `supersample`; or a CSV, TSV or Parquet table. Sending it again is safe.
     """
+    server = await server_of(request)  # as a dependency, it takes 1% of an upload
     query = validated(UploadQuery, request.query_params)
     return await server.uploads.run(upload, server.database, name, request.scope["body"], query)
 

@@ -113,8 +113,9 @@ def finite(values: Array, field: str, fix: str | None = None) -> Array:
 def mask(value: Any, field: str) -> Bits:
     values = numbers(value, field)
     ones: Array = values == 1
-    fix = "A mask names the side trained on: 0 or 1."
-    _refuse_where(~ones & (values != 0), values, field, "masks must be 0 or 1", fix)
+    if np.count_nonzero(values) != np.count_nonzero(ones):
+        fix = "A mask names the side trained on: 0 or 1."
+        _refuse_where(~ones & (values != 0), values, field, "masks must be 0 or 1", fix)
     return ones.view(np.uint8)
 
 

@@ -23,11 +23,11 @@ _MISTAKES = {
 
 
 def read_logs(body: bytes, query: Mapping[str, Any]) -> list[Log]:
+    if body.startswith(b"PK\x03\x04") or _JSON.match(body):
+        return [validate(read_fields(body, KEYS), query)]
     for start, detail in _MISTAKES.items():
         if re.match(start, body):
             raise Invalid(detail, "body", SEND_A_FILE)
-    if body.startswith(b"PK\x03\x04") or _JSON.match(body):
-        return [validate(read_fields(body, KEYS), query)]
     # Arrow is large, and most servers never see a table.
     from services.logs.tables import assemble, delimited, parquet
 

@@ -91,14 +91,14 @@ def _masks(
     count = run_axis[0] if run_axis else 1
 
     def shaped(field: str, shapes: list[tuple[int, ...]]) -> Bits:
+        values = read.mask(fields[field], field) if field in fields else None
+        if values is not None and values.shape in [run_axis + shape for shape in shapes]:
+            return values.reshape(count, *values.shape[len(run_axis) :])
         wanted = " or ".join(str([*run_axis, *shape]) for shape in shapes)
-        if field not in fields:
+        if values is None:
             raise Invalid(f"{field} is required.", field, f"Add the sides trained on, as {wanted}.")
-        values = read.mask(fields[field], field)
-        if values.shape not in [run_axis + shape for shape in shapes]:
-            detail = f"{field} has shape {list(values.shape)}, but {key} needs {wanted}."
-            raise Invalid(detail, field, f"Give {field} a run axis if and only if {key} has one.")
-        return values.reshape(count, *values.shape[len(run_axis) :])
+        detail = f"{field} has shape {list(values.shape)}, but {key} needs {wanted}."
+        raise Invalid(detail, field, f"Give {field} a run axis if and only if {key} has one.")
 
     full = key == "losses"
     if full or "task_mask" in fields:
