@@ -26,18 +26,19 @@ from benchmarks.harness import (
 from tests.support.logs import as_frame, as_lists, learner_log, load, npz, take
 from tests.support.server import COMMAND, environment
 
-ROUND, BATCH = 50, 100
+# Rounds are long, so that they include the checkpoints that SQLite's log runs behind the answers.
+ROUND, BATCH, BATCHES = 200, 100, 10
 NAMES = (f"/v1/experiments/e{number}" for number in itertools.count())
 
 
 def uploads():
     """Each run's losses are 80 KB."""
-    _uploads("200 x 100 cells of 0/1 losses", learner_log(0, 1, BATCH, 200, 100))
-    _uploads("50 x 100 cells of float32 losses", learner_log(0, 1, BATCH, 50, 100, "f4"))
+    _uploads("200 x 100 cells of 0/1 losses", learner_log(0, 1, ROUND, 200, 100))
+    _uploads("50 x 100 cells of float32 losses", learner_log(0, 1, ROUND, 50, 100, "f4"))
 
 
 def _uploads(title, log):
-    singles, batch = [npz(take(log, run)) for run in range(ROUND)], npz(log)
+    singles, batch = [npz(take(log, run)) for run in range(ROUND)], npz(take(log, slice(BATCH)))
 
     def one_by_one(server):
         path = f"{next(NAMES)}/runs"
@@ -58,8 +59,10 @@ def _uploads(title, log):
             server = stack.enter_context(service(database))
             works[f"one run, {database}"] = ROUND, lambda s=server: one_by_one(s)
             works[f"{BATCH} runs, {database}"] = (
-                BATCH,
-                lambda s=server: s.call("POST", f"{next(NAMES)}/runs", batch),
+                BATCHES * BATCH,
+                lambda s=server: [
+                    s.call("POST", f"{next(NAMES)}/runs", batch) for _ in range(BATCHES)
+                ],
             )
         times = medians(*(work for _, work in works.values()))
     rates = {
