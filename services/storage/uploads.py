@@ -14,7 +14,7 @@ from services.logs.log import Log
 from services.logs.records import DIGEST_BYTES, Record, to_records
 from services.storage.database import Database, chunks
 from services.storage.experiments import LAYOUT_NAMES, ExperimentRow, claim
-from services.storage.prepared import Prepared
+from services.storage.prepared import Prepared, Values
 
 Identity = tuple[str, str]
 
@@ -33,16 +33,20 @@ def store_logs(database: Database, name: str, logs: Sequence[Log]) -> UploadResu
     series = [to_records(log) for log in logs]
     _, roles, tasks, samples = logs[0].losses.shape
     derived = series[0][0].derived
+    parts: list[Values] = []
     with database.write() as connection:
         before = after = claim(connection, name, tasks, samples, logs[0].config)
         _check_kind(before, roles, {r.derived for records in series for r in records})
         for records in series:
-            after = _store_series(connection, after, records)
+            after, new_parts = _store_series(connection, after, records)
+            parts += new_parts
         if added := after.last_number - before.last_number:
             _UPDATE(
                 connection, experiment=after.id, runs=after.runs, last_number=after.last_number,
                 roles=roles, derived_ids=derived,
             )  # fmt: skip
+        # Last: if a page changes after these pushed it out of the cache, SQLite rereads its log.
+        _ADD_PARTS.many(connection, parts, experiment_id=after.id)
     return UploadResult(added=added, unchanged=sum(map(len, series)) - added, runs=after.runs)
 
 
@@ -95,8 +99,8 @@ def _known(connection: Connection, series: dict[str, Any], records: list[Record]
 
 def _store_series(
     connection: Connection, experiment: ExperimentRow, records: list[Record]
-) -> ExperimentRow:
-    """Returns the experiment with its new counts."""
+) -> tuple[ExperimentRow, Sequence[Values]]:
+    """Returns the experiment with its new counts, and the rows of `loss_parts` still to add."""
     series = {"experiment_id": experiment.id, "loss": records[0].loss, "step": records[0].step}
     run_numbers: dict[Identity, int] = {}
     masks: dict[Identity, bytes] = {}
@@ -127,7 +131,5 @@ def _store_series(
         parts += [{"number": number, "part": k, "data": x} for k, x in enumerate(record.parts)]
     _ADD_RUNS.many(connection, new_runs, experiment_id=experiment.id)
     _ADD_LOSSES.many(connection, new_losses, **series)
-    _ADD_PARTS.many(connection, parts, experiment_id=experiment.id)
-    return experiment._replace(
-        runs=experiment.runs + len(new_runs), last_number=experiment.last_number + len(new)
-    )
+    runs_now, last_number = experiment.runs + len(new_runs), experiment.last_number + len(new)
+    return experiment._replace(runs=runs_now, last_number=last_number), parts
