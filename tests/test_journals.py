@@ -117,6 +117,14 @@ def test_a_long_log_is_emptied_at_once_and_cut_back(database, path, monkeypatch)
     assert path.with_name("a.db-wal").stat().st_size == checkpoints.LOG_BYTES
 
 
+def test_a_command_beside_a_server_leaves_the_file_whole(database, path, monkeypatch):
+    wait_until(lambda: notes_without_the_log(path) == 0)
+    monkeypatch.setattr(checkpoints, "DELAY_SECONDS", 3600)
+    with opened(path) as command:
+        add(command)
+    assert notes_without_the_log(path) == 1
+
+
 def test_a_backup_and_a_closed_database_are_one_file_each(database, path):
     back_up(database, path.with_name("backup.db"))
     database.close()

@@ -26,34 +26,36 @@ class Checkpoints:
         self._lock_out_writers, self._connect = lock_out_writers, connect
         self._due, self._urgent, self._stopped = threading.Event(), threading.Event(), False
         self._thread = threading.Thread(target=self._run, name="checkpoints", daemon=True)
+        self._thread.start()
 
     def after_commit(self) -> None:
-        """Call it before the process's next writer has its turn."""
         with suppress(OSError):  # under a rollback journal there is no log
             if self._log.stat().st_size > LOG_BYTES:
                 self._urgent.set()
             self._due.set()
-            if self._thread.ident is None:
-                self._thread.start()
 
     def stop(self) -> None:
-        self._stopped = True
+        is_due, self._stopped = self._due.is_set(), True
         self._due.set()
         self._urgent.set()
-        if self._thread.is_alive():
-            self._thread.join()
+        self._thread.join()
+        if is_due:  # closing would do it only if no other process has the file open
+            self._checkpoint()
+        self._due.clear()
 
     def _run(self) -> None:
-        while not self._stopped and self._due.wait():
+        while not self._stopped:
+            self._due.wait()
             self._urgent.wait(DELAY_SECONDS)
-            try:
+            if not self._stopped:
                 self._checkpoint()
-            except Unavailable:  # the commits are safe in the log until a later try
-                self._urgent.clear()
 
     def _checkpoint(self) -> None:
-        with self._lock_out_writers(), self._connect() as connection:
+        try:
+            with self._lock_out_writers(), self._connect() as connection:
+                self._urgent.clear()
+                ((busy, logged, copied),) = run_sql(connection, "PRAGMA wal_checkpoint(PASSIVE)")
+                if not busy and copied == logged:  # else a reader still needs the older pages
+                    self._due.clear()
+        except Unavailable:  # the commits are safe in the log until a later try
             self._urgent.clear()
-            ((busy, logged, copied),) = run_sql(connection, "PRAGMA wal_checkpoint(PASSIVE)")
-            if not busy and copied == logged:  # else a reader still needs the older pages
-                self._due.clear()

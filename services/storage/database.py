@@ -119,9 +119,10 @@ class Database:
         self._turn: AbstractContextManager[object] = (
             threading.Lock() if self.is_sqlite else nullcontext()
         )
-        self._checkpoints = None
-        if self.is_sqlite:
-            self._checkpoints = Checkpoints(url.database or "", self._lock_out_writers, self.read)
+        self._file = url.database or ""
+        self._checkpoints = (
+            Checkpoints(self._file, self._as_writer, self.read) if self.is_sqlite else None
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A cluster's worker opens its own connections, once."""
@@ -134,7 +135,7 @@ class Database:
 
     def prefer_write_ahead_log(self) -> None:
         """It commits with one sync in place of five. The file keeps the choice."""
-        if self.is_sqlite and is_on_a_local_disk(self.url.database or ""):
+        if self.is_sqlite and is_on_a_local_disk(self._file):
             # A file that another process is using keeps its rollback journal, which is as safe.
             with suppress(Unavailable), self.read() as connection:
                 run_sql(connection, "PRAGMA journal_mode = WAL")
@@ -155,14 +156,13 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[Connection]:
         """One transaction, which is durable when the block ends."""
-        with self._turn, self.read() as connection:
-            with self._transaction(connection):
-                yield connection
-            if self._checkpoints:
-                self._checkpoints.after_commit()
+        with self._as_writer() as connection:
+            yield connection
+        if self._checkpoints:
+            self._checkpoints.after_commit()
 
     @contextmanager
-    def _lock_out_writers(self) -> Iterator[Connection]:
+    def _as_writer(self) -> Iterator[Connection]:
         with self._turn, self.read() as connection, self._transaction(connection):
             yield connection
 
@@ -192,7 +192,7 @@ class Database:
         with self.snapshot() as connection:
             rowids = dict(run_sql(connection, f"SELECT {key}, rowid {rows}"))
             driver: Any = connection.connection.driver_connection
-            return read_blobs(driver, table, column, rowids, self.url.database or "")
+            return read_blobs(driver, table, column, rowids, self._file)
 
     def read_joined(self, column: str, rows: str) -> tuple[int, bytes]:
         """The number of rows, and their bytes end to end. SQLite joins text, so none may be 0."""
