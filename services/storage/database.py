@@ -119,6 +119,7 @@ class Database:
         self._turn: AbstractContextManager[object] = (
             threading.Lock() if self.is_sqlite else nullcontext()
         )
+        self._writer: Connection | None = None
         self._file = url.database or ""
         self._checkpoints = (
             Checkpoints(self._file, self._as_writer, self.read) if self.is_sqlite else None
@@ -131,6 +132,10 @@ class Database:
     def close(self) -> None:
         if self._checkpoints:
             self._checkpoints.stop()
+        with self._turn:
+            if self._writer is not None:
+                self._writer.close()
+            self._writer = None
         self.engine.dispose()
 
     def prefer_write_ahead_log(self) -> None:
@@ -147,11 +152,8 @@ class Database:
     @contextmanager
     def read(self) -> Iterator[Connection]:
         """Each statement is its own snapshot, so that a long reader never holds up a writer."""
-        try:
-            with self.engine.connect() as connection:
-                yield connection
-        except _OUTAGES as error:
-            raise _unavailable(error) from error
+        with _named_outages(), self.engine.connect() as connection:
+            yield connection
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
@@ -163,8 +165,16 @@ class Database:
 
     @contextmanager
     def _as_writer(self) -> Iterator[Connection]:
-        with self._turn, self.read() as connection, self._transaction(connection):
-            yield connection
+        """SQLite's keeps its connection until an error: the pool takes 4% of a small upload."""
+        with self._turn, _named_outages():
+            connection, self._writer = self._writer or self.engine.connect(), None
+            try:
+                with self._transaction(connection):
+                    yield connection
+                self._writer = connection if self.is_sqlite else None
+            finally:
+                if self._writer is None:
+                    connection.close()
 
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:
@@ -245,6 +255,14 @@ class Database:
 @cache
 def _shared(url: URL) -> Database:
     return Database(url)
+
+
+@contextmanager
+def _named_outages() -> Iterator[None]:
+    try:
+        yield
+    except _OUTAGES as error:
+        raise _unavailable(error) from error
 
 
 def _unavailable(error: Exception) -> Unavailable:
