@@ -165,7 +165,7 @@ class Database:
 
     @contextmanager
     def _as_writer(self) -> Iterator[Connection]:
-        """SQLite's keeps its connection until an error: the pool takes 4% of a small upload."""
+        """On SQLite it keeps its connection until an error: the pool is 4% of a small upload."""
         with self._turn, _named_outages():
             connection, self._writer = self._writer or self.engine.connect(), None
             try:
